@@ -1,0 +1,48 @@
+"""Exact, certified and fast support vector machines, with scikit-learn's interface."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from widemargin import kernels as kernels
+    from widemargin.errors import NotSeparableError as NotSeparableError
+    from widemargin.estimators.certification import certify as certify
+    from widemargin.estimators.single import SVR as SVR
+    from widemargin.estimators.single import NuSVR as NuSVR
+    from widemargin.estimators.single import OneClassSVM as OneClassSVM
+    from widemargin.estimators.svc import SVC as SVC
+    from widemargin.estimators.svc import NuSVC as NuSVC
+    from widemargin.formats.model_file import load as load
+    from widemargin.formats.model_file import save as save
+    from widemargin.kernels import check_kernel as check_kernel
+    from widemargin.models.report import Certificate as Certificate
+    from widemargin.models.report import FitReport as FitReport
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that the command answers --help without importing Numba.
+_MODULES = {
+    "errors": ["NotSeparableError"],
+    "estimators.certification": ["certify"],
+    "estimators.single": ["NuSVR", "OneClassSVM", "SVR"],
+    "estimators.svc": ["NuSVC", "SVC"],
+    "formats.model_file": ["load", "save"],
+    "kernels": ["check_kernel"],
+    "models.report": ["Certificate", "FitReport"],
+}
+_SUBMODULES = ["kernels"]
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+__all__ = sorted([*_HOMES, *_SUBMODULES])
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return import_module(f"widemargin.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'widemargin' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"widemargin.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

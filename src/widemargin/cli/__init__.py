@@ -1,0 +1,33 @@
+"""The ``widemargin`` command. Each subcommand imports the library only when it runs."""
+
+import warnings
+from typing import Any
+
+import click
+
+from widemargin import __version__
+from widemargin.cli.evaluate import evaluate
+from widemargin.cli.train import train
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
+            try:
+                return super().invoke(ctx)
+            except BrokenPipeError:
+                raise  # click ends quietly
+            except (ValueError, OSError) as error:
+                raise click.ClickException(str(error)) from error
+            except KeyboardInterrupt:
+                click.echo("Interrupted.", err=True)
+                ctx.exit(130)
+
+
+@click.group(
+    cls=_Commands, commands=[train, evaluate], context_settings={"help_option_names": ["-h", "--help"]}
+)
+@click.version_option(__version__)
+def main() -> None:
+    """Train and use support vector machines."""

@@ -1,0 +1,109 @@
+"""A kernel's formula as data, so that one definition can be compiled or run on arrays.
+
+A formula is a scalar map over *primitives*, which are sums over the features of two rows.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+Tree = tuple[Any, ...]
+
+DOT, SQUARED_DISTANCE, MANHATTAN, CHI_SQUARED = "dot", "squared_distance", "manhattan", "chi_squared"
+PRIMITIVES = (DOT, SQUARED_DISTANCE, MANHATTAN, CHI_SQUARED)
+
+
+def _operator(name: str, *, swap: bool = False) -> Callable[[Term, Any], Term]:
+    def method(self: Term, other: Any) -> Term:
+        return Term((name, *(self.tree, _tree(other))[:: -1 if swap else 1]))
+
+    return method
+
+
+def _tree(term: Any) -> Tree:
+    return term.tree if isinstance(term, Term) else ("number", float(term))
+
+
+class Term:
+    """An expression that records what is done to it."""
+
+    __array_ufunc__ = None  # makes NumPy scalars defer to the operators below
+
+    def __init__(self, tree: Tree) -> None:
+        self.tree = tree
+
+    __add__, __radd__ = _operator("add"), _operator("add", swap=True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", swap=True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", swap=True)
+    __truediv__, __rtruediv__ = _operator("truediv"), _operator("truediv", swap=True)
+
+    def __neg__(self) -> Term:
+        return self * -1.0
+
+    def __pow__(self, exponent: int) -> Term:
+        return Term(("power", self.tree, operator.index(exponent)))
+
+    def exp(self) -> Term:
+        return Term(("exp", self.tree))
+
+    def tanh(self) -> Term:
+        return Term(("tanh", self.tree))
+
+    def sqrt(self) -> Term:
+        return Term(("sqrt", self.tree))
+
+
+class Pair:
+    """The primitives of two rows ``x`` and ``z``, from which a kernel builds its formula."""
+
+    dot = Term((DOT,))
+    squared_distance = Term((SQUARED_DISTANCE,))
+    manhattan = Term((MANHATTAN,))
+    chi_squared = Term((CHI_SQUARED,))  # the sum of (x - z)^2 / (x + z)
+
+
+@dataclass(frozen=True)
+class Formula:
+    """An expression with its numbers taken out, so that changing one needs no new compilation."""
+
+    shape: Tree
+    numbers: tuple[float, ...]
+
+    @classmethod
+    def of(cls, term: Term | float) -> Formula:
+        numbers: list[float] = []
+
+        def lift(tree: Any) -> Any:
+            if not isinstance(tree, tuple):
+                return tree
+            if tree[0] == "number":
+                numbers.append(tree[1])
+                return ("number", len(numbers) - 1)
+            return tuple(map(lift, tree))
+
+        return cls(lift(_tree(term)), tuple(numbers))
+
+    @property
+    def primitives(self) -> tuple[str, ...]:
+        return primitives_of(self.shape)
+
+
+@functools.cache
+def primitives_of(shape: Tree) -> tuple[str, ...]:
+    used = {shape[0]}.union(*(primitives_of(part) for part in shape if isinstance(part, tuple)))
+    return tuple(name for name in PRIMITIVES if name in used)
+
+
+def evaluate(shape: Tree, primitives: Mapping[str, Any], numbers: Any, math: Any) -> Any:
+    """Run a formula. ``math`` supplies ``exp``, ``tanh``, ``sqrt`` and ``power``, as NumPy does."""
+    name, *parts = shape
+    if name == "number":
+        return numbers[parts[0]]
+    if name in PRIMITIVES:
+        return primitives[name]
+    arguments = [evaluate(p, primitives, numbers, math) if isinstance(p, tuple) else p for p in parts]
+    return getattr(operator if hasattr(operator, name) else math, name)(*arguments)

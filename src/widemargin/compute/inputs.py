@@ -1,0 +1,27 @@
+"""The forms in which compiled code takes a matrix."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from widemargin.compute.arrays import Matrix
+
+MOST_FEATURES = 1 << 28
+# Keyword arguments for scikit-learn's check_array and validate_data.
+MATRIX_FORMAT: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32], "order": "C"}
+
+
+def canonical(X: Matrix) -> Matrix:
+    """Finish validating a matrix: a sparse one gets sorted, distinct, in-range indices, in a copy if need be."""
+    if X.shape[1] > MOST_FEATURES:
+        raise ValueError(f"The data has {X.shape[1]:,} features, and the limit is {MOST_FEATURES:,}.")
+    if not sp.issparse(X):
+        return X
+    parts = (np.ascontiguousarray(part) for part in (X.data, X.indices, X.indptr))
+    X = type(X)(tuple(parts), shape=X.shape)  # a new wrapper, as the checks below write to it
+    X.check_format()
+    if not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
+    return X

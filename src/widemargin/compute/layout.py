@@ -1,0 +1,127 @@
+"""How a matrix is laid out for the tiles: dense or sparse, and around which centre."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse as sp
+
+from widemargin.compute import packing
+from widemargin.compute.arrays import Array, Matrix, aligned, frozen
+from widemargin.compute.threads import in_slices
+from widemargin.compute.tiles import Rows
+
+_SAMPLE = 127  # rows that stand for the matrix
+_FEWEST_SPARSE_ROWS = 512
+_BAND_WIDTH = 64
+_SMALL_MATRIX = 1 << 18
+_RARE = 1 / 32  # a column in fewer rows than this is cheaper in an inverted index than in a panel
+_SECONDS_PER_ENTRY = 1e-9
+NO_COLUMNS, NO_OFFSETS = np.zeros(0, np.int32), np.zeros(0, np.int64)
+
+
+def _bands(entries: float, head: int) -> tuple[int, float]:
+    """How many bands to cut the head into, and the work for one value, in dense columns."""
+    bands = max(1, min(-(-head // _BAND_WIDTH), int(entries / 8)))
+    return bands, 5 * bands + entries * (1.3 if head <= 2.5 * _BAND_WIDTH * bands else 3.0)
+
+
+def _centre(sample: Array) -> Array:
+    """Each column's median, unless zero is more common. Either is its usual value, if it has one."""
+    median = np.sort(sample, axis=0)[len(sample) // 2].astype(np.float64)
+    return np.where((sample == 0).sum(axis=0) > 1 + (sample == median).sum(axis=0), 0.0, median)
+
+
+def _dense(X: Matrix) -> Array:
+    return X.toarray() if sp.issparse(X) else X
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Chosen once from one side of a product, and applied to both."""
+
+    head: int
+    cost: float
+    shift: Array  # subtracted from dense rows; for the columns that are mostly one value, it is that value
+    sparse: bool = False
+    places: Array | None = None  # the new number of each column of a sparse matrix
+    tail: int = 0
+    bands: int = 1
+
+    @classmethod
+    def choose(cls, X: Matrix, chosen: Array, *, centre: bool, dense: bool = False) -> Layout:
+        """Pick the cheapest layout for ``X[chosen]``. Only distances allow ``centre``."""
+        count, width = len(chosen), X.shape[1]
+        if sp.issparse(X) and not dense and count * width > _SMALL_MATRIX:
+            layout = cls._indexed(X)
+            if layout.cost < 0.8 * width:
+                return layout
+        sample = _dense(X[chosen[:: max(1, count // _SAMPLE)][:_SAMPLE]])
+        shift = _centre(sample) if centre and count else np.zeros(width)
+        if count >= _FEWEST_SPARSE_ROWS and not dense:
+            bands, cost = _bands(np.count_nonzero(sample != shift) / len(sample), width)
+            if cost < 0.8 * width:
+                return cls(width, cost, shift, sparse=True, bands=bands)
+        return cls(width, width, shift)
+
+    @classmethod
+    def _indexed(cls, X: Matrix) -> Layout:
+        share = np.bincount(X.indices, minlength=X.shape[1]) / X.shape[0]
+        used = np.flatnonzero(share)
+        common = share[used] >= (_RARE if len(used) > 512 else 0)
+        head, tail = used[common], used[~common]
+        # Columns that these rows never use share one last place, whose list is always empty.
+        places = np.full(X.shape[1], len(used), np.int32)
+        places[head], places[tail] = np.arange(len(head)), np.arange(len(head), len(used))
+        bands, cost = _bands(share[head].sum(), len(head))
+        cost += 100 * np.square(share[tail]).sum() + 0.3 * share[tail].sum()
+        return cls(len(head), float(cost), np.zeros(0), True, places, len(tail), bands)
+
+    @property
+    def carried(self) -> bool:
+        return self.tail > 0 or self.bands > 1
+
+    def rows(self, X: Matrix, chosen: Array, dtype: np.dtype) -> Rows:
+        """Copy ``X[chosen]``, dense or sparse, into this layout."""
+        if self.places is not None:
+            X = X if sp.issparse(X) else sp.csr_array(X)
+        elif sp.issparse(X):
+            X, chosen = X[chosen].toarray(), np.arange(len(chosen))
+        count, starts = len(chosen), self._starts(X, chosen)
+        entries = int(starts[-1])
+        values, columns = aligned(entries, dtype), np.empty(entries * self.sparse, np.int32)
+        borders, norms = (
+            np.empty((count * self.sparse, self.bands + 1), np.int64),
+            np.empty((count, 2), dtype),
+        )
+
+        def copy(part: slice) -> None:
+            out = Rows(values, columns, starts[part.start :], borders[part], norms[part], self.head)
+            if self.places is not None:
+                source = frozen(X.data), frozen(X.indices), frozen(X.indptr)
+                packing.renumber_sparse(*source, chosen[part], self.places, out)
+            else:
+                copier = packing.compress_dense if self.sparse else packing.copy_dense
+                copier(frozen(X), chosen[part], self.shift, out)
+            packing.measure(values, out.starts, out.norms)
+            if self.sparse:
+                packing.find_borders(out)
+
+        in_slices(copy, count, 3 * entries * _SECONDS_PER_ENTRY)
+        return Rows(values, columns, starts, borders, norms, self.head)
+
+    def _starts(self, X: Matrix, chosen: Array) -> Array:
+        count = len(chosen)
+        if not self.sparse:
+            return np.arange(count + 1) * self.head
+        starts = np.zeros(count + 1, np.int64)
+        counts = starts[1:]
+        if self.places is not None:
+            counts[:] = X.indptr[chosen + 1] - X.indptr[chosen]
+        else:
+            seconds = count * self.head * _SECONDS_PER_ENTRY
+            in_slices(
+                lambda s: packing.count_entries(frozen(X), chosen[s], self.shift, counts[s]), count, seconds
+            )
+        return np.cumsum(starts, out=starts)

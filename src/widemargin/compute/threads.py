@@ -1,0 +1,155 @@
+"""One pool of helper threads for the whole process.
+
+The caller always works too, and helpers join only while cores are idle, so nested and concurrent calls
+neither deadlock nor oversubscribe.
+"""
+
+import functools
+import os
+import queue
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import joblib
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_HAND_OFF_SECONDS = 60e-6  # shorter work is not worth waking a thread for
+_SLICE_SECONDS = 0.02  # how long compiled code may keep an interrupt waiting
+
+
+class CancelledError(Exception):
+    """Ends a helper's share of a job that has failed or was interrupted elsewhere."""
+
+
+@functools.cache
+def _cores() -> int:
+    return int(joblib.cpu_count())  # it honours affinity and container quotas
+
+
+def thread_count(n_jobs: int | None) -> int:
+    """Interpret ``n_jobs`` as joblib does, except that None means every core this process should use."""
+    if n_jobs == 0:
+        raise ValueError("n_jobs=0 has no meaning: pass a positive count, or None or -1 for all cores.")
+    if n_jobs is None:
+        share = os.environ.get("OMP_NUM_THREADS", "")  # joblib sets it in the workers of a parallel search
+        return min(int(share), _cores()) if share.isdigit() and int(share) else _cores()
+    return n_jobs if n_jobs > 0 else max(1, _cores() + 1 + n_jobs)
+
+
+class _Job:
+    def __init__(self, function: Callable[[Any], Any], items: Sequence[Any]) -> None:
+        self.function, self.pending = function, iter(enumerate(items))
+        self.results: list[Any] = [None] * len(items)
+        self.error: BaseException | None = None
+        self.parent, self.limit = _local.job, _local.limit
+        self.helping: list[threading.Lock] = []
+
+    @property
+    def cancelled(self) -> bool:
+        return self.error is not None or (self.parent is not None and self.parent.cancelled)
+
+    def work(self) -> None:
+        outer, _local.job = _local.job, self
+        try:
+            for position, item in self.pending:
+                raise_if_cancelled()
+                self.results[position] = self.function(item)
+        except BaseException as error:
+            self.error = self.error or error
+        finally:
+            _local.job = outer
+
+
+class _Local(threading.local):
+    job: _Job | None = None
+    limit = 0  # 0 outside any `using` block
+
+
+class _Pool:
+    def __init__(self) -> None:
+        self.jobs: queue.SimpleQueue[_Job] = queue.SimpleQueue()
+        self.lock = threading.Lock()
+        self.size = 0
+        self.working: set[int] = set()
+
+    def invite(self, job: _Job, most: int) -> None:
+        with self.lock:
+            wanted = min(most, job.limit - len(self.working))
+            while self.size < wanted:
+                threading.Thread(target=self._serve, name="widemargin", daemon=True).start()
+                self.size += 1
+        for _ in range(wanted):
+            self.jobs.put(job)
+
+    def _serve(self) -> None:
+        while True:
+            self._help(self.jobs.get())
+
+    def _help(self, job: _Job) -> None:
+        done = threading.Lock()
+        with done:
+            job.helping.append(done)
+            _local.limit = job.limit
+            self.working.add(threading.get_ident())
+            job.work()
+            self.working.discard(threading.get_ident())
+
+
+_local, _pool = _Local(), _Pool()
+if hasattr(os, "register_at_fork"):  # a child inherits the pool's state but none of its threads
+    os.register_at_fork(after_in_child=lambda: _Pool.__init__(_pool))
+
+
+@contextmanager
+def using(n_jobs: int | None) -> Iterator[None]:
+    """Let the work inside this block spread over ``n_jobs`` threads."""
+    outer = _local.limit
+    _local.limit = min(thread_count(n_jobs), outer) if outer else thread_count(n_jobs)
+    _pool.working.add(threading.get_ident())
+    try:
+        yield
+    finally:
+        _local.limit = outer
+        if not outer:
+            _pool.working.discard(threading.get_ident())
+
+
+def raise_if_cancelled() -> None:
+    if _local.job is not None and _local.job.cancelled:
+        raise CancelledError
+
+
+def parallel_map(
+    function: Callable[[Item], Result], items: Sequence[Item], at_once: int = 1 << 30
+) -> list[Result]:
+    """Apply ``function`` to each item. The first error, or Ctrl-C, stops the others and is raised."""
+    if len(items) == 1:
+        return [function(items[0])]
+    job = _Job(function, items)
+    try:
+        _pool.invite(job, min(len(items), at_once) - 1)
+        job.work()
+        for done in job.helping:
+            with done:
+                pass
+    except BaseException as interrupt:
+        job.error = interrupt
+    if job.error is not None:
+        raise job.error
+    return job.results
+
+
+def in_slices(function: Callable[[slice], object], count: int, seconds: float, grain: int = 1) -> None:
+    """Cover ``range(count)``, about ``seconds`` of work, with slices short enough to interrupt between."""
+    if seconds < _HAND_OFF_SECONDS:
+        function(slice(0, count))
+        return
+    free = max(1, _local.limit - len(_pool.working) + 1)
+    each = 1 if free == 1 else min(4, 1 + int(seconds / (16 * free * _HAND_OFF_SECONDS)))
+    pieces = free * max(each, int(seconds / (free * _SLICE_SECONDS)))
+    step = grain * max(1, -(-count // (pieces * grain)))
+    parallel_map(function, [slice(start, min(start + step, count)) for start in range(0, count, step)])

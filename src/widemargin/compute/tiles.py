@@ -1,0 +1,249 @@
+"""The fused tile: kernel values are born in registers, and are summed or stored from there.
+
+One side of a product is *streamed*: its `Rows` are read where they lie, dense or sparse. The other side is
+a `Panel`, transposed into strips so that one vector holds one feature of many rows. Each output depends
+only on its own row and on the panel, so splitting the rows among threads cannot change a bit of it.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from widemargin.compute import vectormath
+from widemargin.compute.formula import (
+    CHI_SQUARED,
+    DOT,
+    MANHATTAN,
+    SQUARED_DISTANCE,
+    Tree,
+    evaluate,
+    primitives_of,
+)
+from widemargin.compute.jit import jit
+from widemargin.compute.simd import (
+    Value,
+    Variable,
+    loop,
+    maximum,
+    minimum,
+    register_bytes,
+    register_count,
+    staged,
+    where,
+)
+
+CHUNK = 96  # streamed rows that reuse a strip while it is in the cache
+SKEW = 16  # spare entries on each row of carried sums, so that the rows do not share cache sets
+_TILE_HEIGHT = 4
+
+
+class Rows(NamedTuple):
+    """Rows ready to stream.
+
+    A sparse row lists its common columns (the head) before its rare ones (the tail). The head is cut into
+    bands, each narrow enough for its part of a strip to stay in the fastest cache.
+    """
+
+    values: Any  # dense: rows x head, flat
+    columns: Any
+    starts: Any
+    borders: Any  # rows x (bands + 1): where each band of a sparse row begins, and then its tail
+    norms: Any  # rows x 2: the sums of squares and of magnitudes
+    head: Any  # the number of columns that a panel holds densely
+
+
+class Panel(NamedTuple):
+    values: Any  # strips x head x strip width, flat
+    norms: Any  # 2 x lanes
+    runs: Any  # first lane, last lane and output segment of each stretch that is summed at once
+    tail_starts: Any  # an inverted index of the rare columns
+    tail_lanes: Any
+    tail_values: Any
+
+
+class Tiling(NamedTuple):
+    """All that a compiled sweep is specialised on, apart from the float width."""
+
+    shape: Tree
+    sparse: bool = False
+    carried: bool = False  # sums pass through memory, from the tail and from band to band
+    direct: bool = False  # subtract before squaring: slower, but free of cancellation
+
+    def strip_width(self, itemsize: int) -> int:
+        registers = 8 if self.sparse else register_count() // 8
+        return registers * register_bytes() // itemsize
+
+    @property
+    def sums(self) -> tuple[str, ...]:
+        """The sums over features to accumulate. A squared distance usually comes from the dot product."""
+        names = (DOT if n == SQUARED_DISTANCE and not self.direct else n for n in primitives_of(self.shape))
+        return tuple(dict.fromkeys(names))
+
+
+def _ratio(top: Value, bottom: Value) -> Value:
+    return top / where(bottom > 0, bottom, 1.0)
+
+
+_TERMS: dict[str, Callable[[Value, Value], Value]] = {
+    DOT: operator.mul,
+    SQUARED_DISTANCE: lambda x, z: (x - z) * (x - z),
+    MANHATTAN: lambda x, z: abs(x - z),
+    CHI_SQUARED: lambda x, z: _ratio((x - z) * (x - z), x + z),
+}
+
+
+def _overlap(name: str, x: Value, z: Value) -> Value:
+    """What a column adds beyond the two rows' own magnitudes: zero unless both rows have it."""
+    return x * z if name == DOT else _TERMS[name](x, z) - (abs(x) + abs(z))
+
+
+class _Sweep:
+    """Emits the loops over streamed rows and panel strips. Subclasses say what becomes of the values."""
+
+    def __init__(self, tiling: Tiling, rows: Rows, chosen: Any, panel: Panel, numbers: Any, *buffers: Any):
+        self.tiling, self.rows, self.chosen, self.panel, self.numbers = tiling, rows, chosen, panel, numbers
+        self.carry, self.partial, self.weights, self.out = buffers
+        self.width = tiling.strip_width(register_bytes() // panel.values.lanes)
+        self.lanes = panel.norms.shape[1]
+        self.zeros = panel.values.constant(0, self.width)
+
+    def emit(self) -> None:
+        height = 1 if self.tiling.sparse else _TILE_HEIGHT
+        for self.first in loop(0, self.chosen.size, CHUNK):  # noqa: B020
+            self.last = minimum(self.first + CHUNK, self.chosen.size)
+            tiled = self.last - ((self.last - self.first) & (height - 1))
+            if self.tiling.carried:
+                self._sum_tails()
+            for run in loop(0, self.panel.runs.size, 3):
+                for lane in loop(self.panel.runs[run], self.panel.runs[run + 1], self.width):
+                    if self.tiling.carried:
+                        self._sum_early_bands(lane)
+                    for at in loop(self.first, tiled, height):
+                        self.consume(at, lane, self._tile(at, height, lane))
+                    for at in loop(tiled, self.last) if height > 1 else ():
+                        self.consume(at, lane, self._tile(at, 1, lane))
+                self.finish_run(self.panel.runs[run + 2])
+
+    def consume(self, at: Value, lane: Value, tile: list[Value]) -> None:
+        raise NotImplementedError
+
+    def finish_run(self, segment: Value) -> None:
+        pass
+
+    def _tile(self, at: Value, height: int, lane: Value) -> list[Value]:
+        rows = [self.chosen[at + i] for i in range(height)]
+        if self.tiling.sparse:
+            sums = [{name: self._sparse_sum(name, at, rows[0], lane) for name in self.tiling.sums}]
+        else:
+            totals = {name: self._dense_sums(name, rows, lane) for name in self.tiling.sums}
+            sums = [{name: total[i] for name, total in totals.items()} for i in range(height)]
+        return [self._kernel(own, row, lane) for own, row in zip(sums, rows, strict=True)]
+
+    def _kernel(self, sums: dict[str, Value], row: Value, lane: Value) -> Value:
+        if SQUARED_DISTANCE in primitives_of(self.tiling.shape) and not self.tiling.direct:
+            sums[SQUARED_DISTANCE] = maximum(sums[DOT].apply("fmuladd", -2.0, self._norms(0, row, lane)), 0.0)
+        return evaluate(self.tiling.shape, sums, self.numbers, vectormath).spread(self.width)
+
+    def _norms(self, kind: int, row: Value, lane: Value) -> Value:
+        return self.panel.norms.load(self.lanes * kind + lane, self.width) + self.rows.norms[row * 2 + kind]
+
+    def _strip(self, lane: Value, column: Value) -> Value:
+        return self.panel.values.load(lane * self.rows.head + column * self.width, self.width)
+
+    def _dense_sums(self, name: str, rows: list[Value], lane: Value) -> list[Value]:
+        totals = [Variable(self.zeros) for _ in rows]
+        for column in loop(0, self.rows.head):
+            z = self._strip(lane, column)
+            for total, row in zip(totals, rows, strict=True):
+                total.add(_TERMS[name](self.rows.values[row * self.rows.head + column], z))
+        return [total.get() for total in totals]
+
+    def _sparse_sum(self, name: str, at: Value, row: Value, lane: Value) -> Value:
+        total = self.zeros
+        if self.tiling.carried:
+            place = self._carry_row(name, at) + lane
+            total, self.carry[place] = self.carry.load(place, self.width), self.zeros
+        total = self._add_band(total, name, (row + 1) * self.rows.borders.shape[1] - 2, lane)
+        return total if name == DOT else maximum(total + self._norms(1, row, lane), 0.0)
+
+    def _add_band(self, start: Value, name: str, border: Value, lane: Value) -> Value:
+        total = Variable(start)
+        for entry in loop(self.rows.borders[border], self.rows.borders[border + 1]):
+            total.add(_overlap(name, self.rows.values[entry], self._strip(lane, self.rows.columns[entry])))
+        return total.get()
+
+    def _sum_early_bands(self, lane: Value) -> None:
+        stride = self.rows.borders.shape[1]
+        for band in loop(0, stride - 2):
+            for at in loop(self.first, self.last):
+                for name in self.tiling.sums:
+                    place, border = self._carry_row(name, at) + lane, self.chosen[at] * stride + band
+                    self.carry[place] = self._add_band(self.carry.load(place, self.width), name, border, lane)
+
+    def _carry_row(self, name: str, at: Value) -> Value:
+        return ((at - self.first) * len(self.tiling.sums) + self.tiling.sums.index(name)) * (
+            self.lanes + SKEW
+        )
+
+    def _sum_tails(self) -> None:
+        rows, panel = self.rows, self.panel
+        for at in loop(self.first, self.last):
+            row = self.chosen[at]
+            for entry in loop(rows.borders[(row + 1) * rows.borders.shape[1] - 1], rows.starts[row + 1]):
+                x, column = rows.values[entry], rows.columns[entry] - rows.head
+                for hit in loop(panel.tail_starts[column], panel.tail_starts[column + 1]):
+                    for name in self.tiling.sums:
+                        place = self._carry_row(name, at) + panel.tail_lanes[hit]
+                        self.carry.add(place, _overlap(name, x, panel.tail_values[hit]))
+
+
+class _Store(_Sweep):
+    """``out[row, lane]`` receives each value."""
+
+    def consume(self, at: Value, lane: Value, tile: list[Value]) -> None:
+        for i, values in enumerate(tile):
+            self.out[(at + i) * self.out.shape[1] + lane] = values
+
+
+class _Multiply(_Sweep):
+    """``out[row, segment, output]`` gains the values times ``weights[output, lane]``, in float64."""
+
+    def consume(self, at: Value, lane: Value, tile: list[Value]) -> None:
+        register, outputs = self.partial.lanes, self.weights.shape[0]
+        for output in loop(0, outputs):
+            weights = self.weights.load(output * self.lanes + lane, self.width).split(register)
+            for i, values in enumerate(tile):
+                products = map(operator.mul, values.split(register), weights)
+                place = ((at + i - self.first) * outputs + output) * register
+                self.partial.add(place, functools.reduce(operator.add, products))
+
+    def finish_run(self, segment: Value) -> None:
+        register, outputs = self.partial.lanes, self.weights.shape[0]
+        for at in loop(self.first, self.last):
+            for output in loop(0, outputs):
+                place = ((at - self.first) * outputs + output) * register
+                total = self.partial.load(place, register).to(self.out.element).fold(operator.add)
+                self.out.add((at * self.out.shape[1] + segment) * outputs + output, total)
+                self.partial[place] = self.partial.constant(0, register)
+
+
+@functools.cache
+def compiled_sweep(tiling: Tiling, multiply: bool) -> Callable[..., None]:
+    """Return the function that stores a block of kernel values, or multiplies it by weights.
+
+    ``carry`` and ``partial`` are scratch space, which must be zero and is left zero.
+    """
+
+    @staged()
+    def emit(*arguments: Any) -> None:
+        (_Multiply if multiply else _Store)(tiling, *arguments).emit()
+
+    def sweep(
+        rows: Rows, chosen: Any, panel: Panel, numbers: Any, carry: Any, partial: Any, weights: Any, out: Any
+    ) -> None:
+        emit(rows, chosen, panel, numbers, carry, partial, weights, out)
+
+    return jit(sweep, variant=repr((tiling, multiply)))

@@ -1,0 +1,1 @@
+"""The scikit-learn classes: parameters, validation and the layout of fitted attributes."""

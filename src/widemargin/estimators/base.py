@@ -1,0 +1,124 @@
+"""What every estimator shares: a fit that is all or nothing, its limits, and its warnings."""
+
+from __future__ import annotations
+
+import time
+import warnings
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils._param_validation import Interval
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from widemargin.compute import threads
+from widemargin.compute.control import Control, running
+from widemargin.compute.inputs import MATRIX_FORMAT, canonical
+from widemargin.models.report import Certificate, FitReport
+
+POSITIVE = Interval(Real, 0, None, closed="neither")
+NON_NEGATIVE = Interval(Real, 0, None, closed="left")
+
+_CAUSES = {
+    "max_iter": "Solver terminated early (max_iter={model.max_iter}). Raise max_iter, or remove it with -1.",
+    "max_time": "Solver terminated early (max_time={model.max_time}). Raise max_time, or go on with warm_start.",
+    "precision_limit": (
+        "Solver reached the limit of float64 precision before tol={model.tol}. Scale the features, for example "
+        "with StandardScaler, lower C, gamma or degree, or raise tol."
+    ),
+    "degenerate": "The classes overlap too much for this nu to leave any margin. Raise nu, or change the kernel.",
+}
+
+
+class Estimator(BaseEstimator, ABC):
+    """A subclass's ``_fit`` sets public attributes, and its ``_restore`` builds all else from them alone."""
+
+    _parameter_constraints: dict[str, list[Any]] = {
+        "tol": [POSITIVE],
+        "max_iter": [Interval(Integral, -1, None, closed="left")],
+        "max_time": [NON_NEGATIVE, None],
+        "n_jobs": [Integral, None],
+        "verbose": ["verbose"],
+        "warm_start": ["boolean"],
+    }
+    fit_report_: FitReport
+
+    def _keep(self, arguments: dict[str, Any]) -> None:
+        """Store a constructor's arguments, given as its ``locals()``."""
+        vars(self).update(
+            {name: value for name, value in arguments.items() if name not in ("self", "__class__")}
+        )
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the model. If this fails or is interrupted, the estimator is left as it was.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,)
+        sample_weight : array-like of shape (n_samples,), optional
+            Multiplies each row's loss: an integer equals repeating the row, and zero equals removing it.
+        """
+        started = time.perf_counter()
+        self._validate_params()
+        draft = object.__new__(type(self))
+        vars(draft).update({name: value for name, value in vars(self).items() if not is_fitted_name(name)})
+        previous = self if getattr(self, "warm_start", False) and hasattr(self, "fit_report_") else None
+        limits = {"n_jobs": self.n_jobs, "max_time": self.max_time, "verbose": bool(self.verbose)}
+        with running(type(self).__name__, **limits) as control:
+            control.tol, control.max_iter = self.tol, self.max_iter if self.max_iter >= 0 else np.inf
+            report = draft._fit(X, y, sample_weight, control, previous)
+            draft._restore()
+        draft.fit_report_ = FitReport(**vars(report) | {"seconds": time.perf_counter() - started})
+        self.__dict__ = vars(draft)
+        if report.status != "converged":
+            state = f" The model is the best so far, with a KKT violation of {report.kkt_violation:.3g}."
+            cause = _CAUSES[report.status].format(model=self)
+            warnings.warn(cause + state * (report.status != "degenerate"), ConvergenceWarning, stacklevel=2)
+        return self
+
+    @abstractmethod
+    def _fit(self, X: Any, y: Any, sample_weight: Any, control: Control, previous: Any) -> FitReport: ...
+
+    def _restore(self) -> None:
+        pass
+
+    @abstractmethod
+    def _certify(self, X: Any, y: Any, sample_weight: Any) -> Certificate: ...
+
+    def _threads(self) -> AbstractContextManager[None]:
+        return threads.using(self.n_jobs)
+
+    def _training_data(self, X: Any, y: Any) -> tuple[Any, Any]:
+        if y is None and not self.__sklearn_tags__().target_tags.required:
+            return canonical(validate_data(self, X, **MATRIX_FORMAT)), None
+        X, y = validate_data(self, X, y, **MATRIX_FORMAT)
+        return canonical(X), y
+
+    def _query(self, X: Any) -> Any:
+        """Validate rows to predict. A plain array skips the general checks, which cost more than one row does."""
+        if (
+            type(X) is np.ndarray
+            and X.shape[1:] == (vars(self).get("n_features_in_"),)
+            and X.dtype == np.float64
+            and X.flags.c_contiguous
+            and 0 < X.size < 1 << 16
+            and not hasattr(self, "feature_names_in_")
+            and np.isfinite(X).all()
+        ):
+            return X
+        check_is_fitted(self)
+        return canonical(validate_data(self, X, reset=False, **MATRIX_FORMAT))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+def is_fitted_name(name: str) -> bool:
+    return name.endswith("_") and not name.startswith("_")

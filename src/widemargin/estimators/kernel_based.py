@@ -1,0 +1,182 @@
+"""What the estimators that take a kernel share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.base import clone
+from sklearn.utils import _safe_indexing, check_consistent_length, column_or_1d
+from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.validation import _num_samples, check_is_fitted
+
+from widemargin import kernels
+from widemargin.compute.arrays import Array
+from widemargin.compute.control import Control
+from widemargin.compute.memory import budget_bytes
+from widemargin.estimators.base import NON_NEGATIVE, POSITIVE, Estimator
+from widemargin.gram.base import Gram
+from widemargin.gram.binding import PRECOMPUTED, AnyKernel, bind
+from widemargin.models.expansion import Expansion
+from widemargin.models.machine import KernelMachine
+from widemargin.training.distinct import Distinct
+from widemargin.training.scale import scaled_gamma
+
+NAMED_KERNELS: dict[str, Callable[[float, int, float], kernels.Kernel]] = {
+    "linear": lambda gamma, degree, coef0: kernels.Linear(),
+    "poly": lambda gamma, degree, coef0: kernels.Polynomial(degree, gamma, coef0),
+    "rbf": lambda gamma, degree, coef0: kernels.RBF(gamma),
+    "sigmoid": lambda gamma, degree, coef0: kernels.Sigmoid(gamma, coef0),
+    "laplacian": lambda gamma, degree, coef0: kernels.Laplacian(gamma),
+    "chi2": lambda gamma, degree, coef0: kernels.ChiSquared(gamma),
+}
+_FEWEST_ROUGH_ROWS = 1500
+
+
+class KernelEstimator(Estimator):
+    _parameter_constraints = Estimator._parameter_constraints | {
+        "kernel": [StrOptions({*NAMED_KERNELS, PRECOMPUTED}), callable],
+        "degree": [Interval(Integral, 0, None, closed="left")],
+        "gamma": [StrOptions({"scale", "auto"}), NON_NEGATIVE],
+        "coef0": [Interval(Real, None, None, closed="neither")],
+        "cache_size": [POSITIVE],
+        "shrinking": ["boolean"],
+    }
+    kernel_: AnyKernel
+    support_: Array
+    support_vectors_: Any
+    dual_coef_: Any
+    intercept_: Array
+
+    def _training_data(self, X: Any, y: Any) -> tuple[Any, Any]:
+        if _is_function(self.kernel) and not _is_numeric_table(X):  # such as strings, for a string kernel
+            check_consistent_length(X, y)
+            return X, None if y is None else column_or_1d(y, warn=True)
+        if self.kernel == PRECOMPUTED and sp.issparse(X):
+            raise TypeError("Sparse precomputed kernels are not supported.")
+        X, y = super()._training_data(X, y)
+        if self.kernel == PRECOMPUTED and X.shape[0] != X.shape[1]:
+            raise ValueError(
+                f"Precomputed matrix must be a square matrix. Input is a {X.shape[0]}x{X.shape[1]} matrix."
+            )
+        return X, y
+
+    def _query(self, X: Any) -> Any:
+        if not hasattr(self, "n_features_in_"):
+            check_is_fitted(self)
+            return X
+        X = super()._query(X)
+        return X.toarray() if self.kernel_ == PRECOMPUTED and sp.issparse(X) else X
+
+    def _distinct(self, X: Any, targets: Array, weights: Array) -> Distinct:
+        comparable = self.kernel != PRECOMPUTED and hasattr(self, "n_features_in_")
+        return Distinct.of(X if comparable else None, targets, weights)
+
+    def _bind(self, X: Any, distinct: Distinct, control: Control) -> Gram:
+        """Settle the kernel's parameters, and return its Gram on the distinct rows."""
+        control.budget, control.shrinking = budget_bytes(self.cache_size), getattr(self, "shrinking", True)
+        if isinstance(self.kernel, kernels.Kernel):
+            self.kernel_ = clone(self.kernel)
+        elif callable(self.kernel) or self.kernel == PRECOMPUTED:
+            self.kernel_ = self.kernel
+        else:
+            self.kernel_ = NAMED_KERNELS[self.kernel](self._gamma_for(X, distinct), self.degree, self.coef0)
+        return bind(self.kernel_, X, distinct.rows, rough_first=len(distinct.rows) > _FEWEST_ROUGH_ROWS)
+
+    def _gamma_for(self, X: Any, distinct: Distinct) -> float:
+        if self.gamma == "scale" and self.kernel != "linear":
+            return scaled_gamma(X, distinct.rows, distinct.weights)
+        return float(self.gamma) if isinstance(self.gamma, Real) else 1 / X.shape[1]
+
+    def _keep_support(self, X: Any, support: Array, weights: Array, intercepts: Array) -> None:
+        """Set the attributes that define the model. ``weights`` has a row for each output."""
+        self.support_, self.intercept_ = support.astype(np.int32), intercepts
+        self.shape_fit_ = X.shape if hasattr(X, "shape") else (_num_samples(X),)
+        if self.kernel == PRECOMPUTED:
+            self.support_vectors_ = np.empty((0, 0))
+        elif hasattr(self, "n_features_in_"):
+            self.support_vectors_ = X[support].astype(np.float64, copy=False)
+        else:
+            self.support_vectors_ = _safe_indexing(X, support)
+        self.dual_coef_ = type(X)(weights) if sp.issparse(X) and not _is_function(self.kernel) else weights
+
+    def _dense_dual_coef(self) -> Array:
+        return self.dual_coef_.toarray() if sp.issparse(self.dual_coef_) else np.asarray(self.dual_coef_)
+
+    def _segments(self) -> tuple[int, ...]:
+        return ()
+
+    def _build_machine(self) -> KernelMachine:
+        centres = self.support_ if self.kernel_ == PRECOMPUTED else self.support_vectors_
+        segments, count = self._segments(), len(self.support_)
+        outputs = len(segments) - 1 if segments else len(self.intercept_)
+        # Compiled code trusts these shapes, and they may come from a file.
+        expected: list[tuple[Any, ...]] = [
+            (self.dual_coef_.shape, (outputs, count)),
+            (np.shape(self.intercept_), (math.comb(len(segments), 2) or outputs,)),
+            (sum(map(abs, segments)), sum(segments), count if segments else 0),
+        ]
+        if isinstance(self.kernel_, kernels.Kernel):
+            expected += [(centres.shape, (count, self.n_features_in_)), (centres.dtype, np.dtype(np.float64))]
+        if any(len(set(values)) > 1 for values in expected):
+            raise ValueError(
+                f"The internal representation of {type(self).__name__} was altered: its shapes disagree."
+            )
+        expansion = Expansion(self.kernel_, centres, self._dense_dual_coef().T, segments)
+        return KernelMachine(expansion, np.array(self.intercept_, dtype=np.float64))
+
+    def _restore(self) -> None:
+        self._machine = self._build_machine()
+
+    def _scores(self, X: Any, finish: Callable[[Array], Array], *, signs_only: bool = False) -> Array:
+        X = self._query(X)
+        with self._threads():
+            return (self._machine.signs if signs_only else self._machine.scores)(X, finish)
+
+    def _was_fitted_on(self, X: Any) -> bool:
+        """Whether the support vectors are still rows ``support_`` of ``X``."""
+        if self.support_.max(initial=-1) >= _num_samples(X):
+            return False
+        if self.kernel_ == PRECOMPUTED or not (hasattr(self, "n_features_in_") and len(self.support_)):
+            return True
+        if X.shape[1:] != self.support_vectors_.shape[1:]:
+            return False
+        return not abs(X[self.support_] - self.support_vectors_).sum()
+
+    def _certifiable(self, X: Any) -> Any:
+        X = self._query(X)
+        if _num_samples(X) != self.shape_fit_[0] or not self._was_fitted_on(X):
+            raise ValueError("certify needs the rows that the model was fitted on, in the same order.")
+        return X
+
+    @property
+    def coef_(self) -> Any:
+        """The weight vector of each score, for the linear kernel only."""
+        check_is_fitted(self)
+        if not isinstance(self.kernel_, kernels.Linear):
+            raise AttributeError("coef_ is only available when using a linear kernel")
+        coefficients = self._machine.coefficients.copy()
+        (coefficients.data if sp.issparse(coefficients) else coefficients).flags.writeable = False
+        return type(self.support_vectors_)(coefficients) if sp.issparse(coefficients) else coefficients
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self.kernel == PRECOMPUTED
+        tags.input_tags.sparse = self.kernel != PRECOMPUTED
+        return tags
+
+
+def _is_function(kernel: Any) -> bool:
+    return callable(kernel) and not isinstance(kernel, kernels.Kernel)
+
+
+def _is_numeric_table(X: Any) -> bool:
+    try:
+        table = X if sp.issparse(X) else np.asarray(X)
+    except ValueError:  # rows of unequal length
+        return False
+    return bool(table.ndim == 2 and table.dtype.kind in "biuf")

@@ -1,0 +1,1 @@
+"""Files: data to read, and models to save and exchange."""

@@ -1,0 +1,77 @@
+"""The model file: a JSON header, raw arrays and a checksum. See docs/file-format.md."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import struct
+from typing import Any
+
+from sklearn.utils.validation import check_is_fitted
+
+from widemargin.formats.atomic import replacing
+from widemargin.formats.encoding import Decoder, Encoder
+
+MAGIC = b"\x89widemargin\n"
+VERSION = 1
+_PREFIX = struct.Struct(f"<{len(MAGIC)}sIQ")  # magic, version, length of the header
+_LONGEST_HEADER = 1 << 26
+_DIGEST = 32
+
+
+def save(model: Any, path: str | os.PathLike[str]) -> None:
+    """Write a fitted model. If this fails, any file that was at ``path`` is still there.
+
+    Parameters
+    ----------
+    model : estimator
+        Any fitted widemargin estimator. Its kernel cannot be a Python function: the file holds no code.
+    path : path-like
+    """
+    check_is_fitted(model)
+    encoder = Encoder()
+    header = json.dumps(encoder.encode(model), allow_nan=False).encode()
+    header += b" " * (-len(header) % 8)
+    if len(header) > _LONGEST_HEADER:
+        raise ValueError(
+            f"The model's labels and names take more than the {_LONGEST_HEADER >> 20} MiB allowed."
+        )
+    digest = hashlib.sha256()
+    with replacing(path) as stream:
+        for piece in (_PREFIX.pack(MAGIC, VERSION, len(header)), header, *encoder.pieces):
+            digest.update(piece)
+            stream.write(piece)
+        stream.write(digest.digest())
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read a model that `save` or the command wrote. No code in the file can run.
+
+    Raises
+    ------
+    ValueError
+        If the file is not a model, is damaged, or comes from a newer release.
+    """
+    with open(path, "rb") as stream:
+        prefix = stream.read(_PREFIX.size)
+        if not prefix.startswith(MAGIC):
+            raise ValueError(f"{path} is not a widemargin model file.")
+        _, version, length = _PREFIX.unpack(prefix.ljust(_PREFIX.size, b"\0"))
+        if version > VERSION:
+            raise ValueError(
+                f"{path} has format {version}, which is newer than this release reads. Upgrade widemargin."
+            )
+        rest = memoryview(stream.read())
+    digest = hashlib.sha256(prefix)
+    digest.update(rest[:-_DIGEST])
+    if digest.digest() != rest[-_DIGEST:]:
+        raise ValueError(f"{path} is truncated or altered: its checksum does not match.")
+    try:
+        if length > _LONGEST_HEADER:
+            raise ValueError(f"its header is longer than {_LONGEST_HEADER >> 20} MiB")
+        model = Decoder(rest[length:-_DIGEST]).decode(json.loads(bytes(rest[:length])))
+        check_is_fitted(model)
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
+        raise ValueError(f"{path} does not hold a valid model: {error}") from error
+    return model

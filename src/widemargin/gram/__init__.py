@@ -1,0 +1,1 @@
+"""A kernel bound to data. Solvers see nothing else, and a Gram knows no labels."""

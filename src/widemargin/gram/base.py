@@ -1,0 +1,94 @@
+"""What every Gram offers."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from widemargin.compute.arrays import FLOAT64, Array, round_up
+from widemargin.compute.threads import parallel_map, raise_if_cancelled
+from widemargin.gram.square import WIDTH_MULTIPLE, Square, Workspace, filled_square
+
+_BLOCK_SIDE = 1024
+_BAND = 256
+
+
+class Gram(ABC):
+    """The matrix ``K[i, j] = k(x_i, x_j)``. Rows and columns are named by int64 arrays, and may repeat."""
+
+    size: int
+    dtype: np.dtype = FLOAT64
+    seconds_per_value: float = 2e-9
+
+    @abstractmethod
+    def diagonal(self) -> Array: ...
+
+    @abstractmethod
+    def block(self, rows: Array, columns: Array) -> Array: ...
+
+    def matvec(self, rows: Array, columns: Array, weights: Array) -> Array:
+        """Return ``K[rows][:, columns] @ weights`` in float64, without holding that block."""
+        out = np.zeros((len(rows), *weights.shape[1:]))
+        for top in range(0, len(rows), _BLOCK_SIDE):
+            for left in range(0, len(columns), _BLOCK_SIDE):
+                raise_if_cancelled()
+                down, across = slice(top, top + _BLOCK_SIDE), slice(left, left + _BLOCK_SIDE)
+                out[down] += np.einsum(
+                    "ij,j...->i...", self.block(rows[down], columns[across]), weights[across]
+                )
+        return out
+
+    def square(self, rows: Array, workspace: Workspace) -> Square:
+        """Return ``K[rows][:, rows]`` for compiled code, which may have to ask for each row."""
+        return self.filled(rows, workspace)
+
+    def filled(self, rows: Array, workspace: Workspace) -> Square:
+        """The same with every row in place. Blocks below the diagonal are mirrored, not computed."""
+        values = workspace.matrix(len(rows), round_up(len(rows), WIDTH_MULTIPLE), self.dtype)
+        values[:, len(rows) :] = 0
+
+        def fill_band(left: int) -> None:
+            right = min(left + _BAND, len(rows))
+            block = self.block(rows[left:], rows[left:right])
+            values[left:, left:right] = block
+            values[left:right, right : len(rows)] = block[right - left :].T
+
+        parallel_map(fill_band, range(0, len(rows), _BAND))
+        return filled_square(values)
+
+    def sensitivity(self) -> Array:
+        """``s`` such that rounding puts ``K[i, j]`` off by about ``sqrt(s[i] * s[j])`` machine epsilons."""
+        return np.abs(self.diagonal())
+
+    def rough(self) -> Gram:
+        """The same matrix in float32 if that is faster and sound, or else this one."""
+        return self
+
+    def subset(self, rows: Array) -> Gram:
+        return _Subset(self, rows)
+
+
+class _Subset(Gram):
+    def __init__(self, whole: Gram, rows: Array) -> None:
+        self._whole, self._rows = whole, rows
+        self.size, self.dtype, self.seconds_per_value = len(rows), whole.dtype, whole.seconds_per_value
+
+    def diagonal(self) -> Array:
+        return self._whole.diagonal()[self._rows]
+
+    def sensitivity(self) -> Array:
+        return self._whole.sensitivity()[self._rows]
+
+    def block(self, rows: Array, columns: Array) -> Array:
+        return self._whole.block(self._rows[rows], self._rows[columns])
+
+    def matvec(self, rows: Array, columns: Array, weights: Array) -> Array:
+        return self._whole.matvec(self._rows[rows], self._rows[columns], weights)
+
+    def square(self, rows: Array, workspace: Workspace) -> Square:
+        return self._whole.square(self._rows[rows], workspace)
+
+    def rough(self) -> Gram:
+        rough = self._whole.rough()
+        return self if rough is self._whole else _Subset(rough, self._rows)

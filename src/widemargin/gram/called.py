@@ -1,0 +1,47 @@
+"""The Gram of a Python function, which is only ever asked for blocks."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.utils import _safe_indexing
+
+from widemargin.compute.arrays import Array
+from widemargin.gram.base import Gram
+
+_DIAGONAL_BLOCK = 64
+
+
+def call_kernel(function: Callable[[Any, Any], Any], left: Any, right: Any, shape: tuple[int, int]) -> Array:
+    values = function(left, right)
+    values = np.asarray(values.toarray() if sp.issparse(values) else values, dtype=np.float64)
+    if values.shape != shape:
+        raise ValueError(
+            f"The kernel function returned shape {values.shape} for {shape[0]} and {shape[1]} rows. "
+            "It must take two sets of rows and return the matrix of values between them."
+        )
+    if not np.isfinite(values).all():
+        raise ValueError("The kernel function returned NaN or infinity.")
+    return values
+
+
+class CalledGram(Gram):
+    seconds_per_value = 1e-8
+
+    def __init__(self, function: Callable[[Any, Any], Any], X: Any, chosen: Array) -> None:
+        self._function, self._X, self._chosen, self.size = function, X, chosen, len(chosen)
+        self._lock = threading.Lock()  # the function need not be safe for threads
+        parts = np.array_split(np.arange(self.size), 1 + self.size // _DIAGONAL_BLOCK)
+        self._diagonal = np.concatenate([self.block(part, part).diagonal() for part in parts])
+
+    def diagonal(self) -> Array:
+        return self._diagonal
+
+    def block(self, rows: Array, columns: Array) -> Array:
+        left, right = (_safe_indexing(self._X, self._chosen[which]) for which in (rows, columns))
+        with self._lock:
+            return call_kernel(self._function, left, right, (len(rows), len(columns)))

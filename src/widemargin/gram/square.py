@@ -1,0 +1,96 @@
+"""The square block of a working set, whose rows can be computed when compiled code first needs them."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from widemargin.compute.arrays import Array, aligned
+from widemargin.compute.jit import jit
+from widemargin.compute.layout import NO_COLUMNS, NO_OFFSETS
+from widemargin.compute.simd import call_at
+from widemargin.compute.tiles import Panel, Rows
+
+WIDTH_MULTIPLE = 128  # every strip width divides it
+
+
+class RowSource(NamedTuple):
+    """A compiled sweep's address, and its arguments."""
+
+    address: int
+    rows: Rows
+    chosen: Any
+    panel: Panel
+    numbers: Any
+    carry: Any
+    partial: Any
+    weights: Any
+
+
+class Square(NamedTuple):
+    values: Any  # a row for each slot; columns past the working set are finite padding
+    slots: Any  # where each row is, or -1; one last entry counts the slots in use
+    source: RowSource
+
+
+class Workspace:
+    """Memory that the squares of one solve share, so that it is paged in once."""
+
+    def __init__(self) -> None:
+        self._bytes = np.empty(0, np.uint8)
+
+    def matrix(self, height: int, width: int, dtype: np.dtype) -> Array:
+        needed = height * width * dtype.itemsize
+        if len(self._bytes) < needed:
+            del self._bytes  # free before allocating, to stay inside the budget
+            self._bytes = aligned(needed, np.uint8)
+        return self._bytes[:needed].view(dtype).reshape(height, width)
+
+
+@functools.cache
+def _no_source(dtype: np.dtype) -> RowSource:
+    flat, grid = np.empty(0, dtype), np.empty((0, 0), dtype)
+    rows = Rows(flat, NO_COLUMNS, NO_OFFSETS, NO_OFFSETS.reshape(0, 2), grid, 0)
+    panel = Panel(flat, grid, NO_OFFSETS.reshape(0, 3), NO_COLUMNS, NO_COLUMNS, flat)
+    return RowSource(0, rows, NO_OFFSETS, panel, flat, flat, flat, grid)
+
+
+def filled_square(values: Array) -> Square:
+    return Square(values, np.arange(len(values) + 1), _no_source(values.dtype))
+
+
+def lazy_square(space: Array, source: RowSource) -> Square:
+    slots = np.full(len(space) + 1, -1)
+    slots[-1] = 0
+    return Square(space, slots, source)
+
+
+@jit
+def compute_row(square: Square, row: int) -> None:
+    source, slot = square.source, square.slots[-1]
+    square.slots[row], square.slots[-1] = slot, slot + 1
+    call_at(
+        source.address,
+        (
+            source.rows,
+            source.chosen[row : row + 1],
+            source.panel,
+            source.numbers,
+            source.carry,
+            source.partial,
+            source.weights,
+            square.values[slot : slot + 1],
+        ),
+    )
+
+
+@jit
+def add_rows(square: Square, weights: Array, out: Array) -> None:
+    """Add ``weights @ square`` to ``out``. Every row that has a weight must have been computed."""
+    for row in range(len(weights)):
+        if weights[row] != 0:
+            weight, values = weights[row], square.values[square.slots[row]]
+            for column in range(len(out)):
+                out[column] += weight * values[column]

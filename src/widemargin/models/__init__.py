@@ -1,0 +1,1 @@
+"""Fitted models as plain data: their prediction and their certificates."""

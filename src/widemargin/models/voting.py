@@ -1,0 +1,71 @@
+"""From the scores of class pairs to classes and probabilities.
+
+``present`` marks the classes that had any weight in training. The others are never predicted.
+"""
+
+import numpy as np
+from scipy.special import expit
+
+from widemargin.compute.arrays import Array
+from widemargin.compute.jit import jit
+from widemargin.models.machine import class_pairs
+
+_LEAST_PROBABILITY = 1e-7  # of a pair, as in LIBSVM: it keeps the coupling well posed
+_COUPLING_ENTRIES = 1 << 22
+
+
+@jit
+def _tally(scores: Array, present: Array, votes: Array, confidence: Array) -> None:
+    for row in range(len(scores)):
+        pair = 0
+        for first in range(len(present)):
+            for second in range(first + 1, len(present)):
+                score, counts = scores[row, pair], present[first] & present[second]
+                votes[row, first] += counts & (score > 0)
+                votes[row, second] += counts & (score <= 0)
+                confidence[row, first] += counts * score
+                confidence[row, second] -= counts * score
+                pair += 1
+
+
+def _votes(scores: Array, present: Array) -> tuple[Array, Array]:
+    votes, confidence = np.zeros((2, len(scores), len(present)))
+    _tally(np.ascontiguousarray(scores), present.copy(), votes, confidence)
+    votes[:, ~present] = -1
+    return votes, confidence
+
+
+def most_voted(scores: Array, present: Array) -> Array:
+    """The class that wins most pairs, and the first of them in a tie."""
+    return _votes(scores, present)[0].argmax(axis=1)
+
+
+def class_scores(scores: Array, present: Array) -> Array:
+    """Each class's votes, plus its summed scores squashed so that they can break a tie but no more."""
+    votes, confidence = _votes(scores, present)
+    return votes + confidence / (3 * (np.abs(confidence) + 1))
+
+
+def probabilities(scores: Array, present: Array, slopes: Array, offsets: Array) -> Array:
+    """Platt's sigmoid for each pair, coupled by the second method of Wu, Lin and Weng (2004)."""
+    odds = scores * slopes + offsets
+    if len(present) == 2:
+        return expit(np.hstack([-odds, odds]))
+    first, second = class_pairs(len(present))
+    wins = expit(odds[:, present[first] & present[second]]).clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
+    out, classes = np.zeros((len(scores), len(present))), int(present.sum())
+    step = 1 + _COUPLING_ENTRIES // classes**2
+    for top in range(0, len(wins), step):
+        out[top : top + step, present] = _couple(wins[top : top + step], classes)
+    return out
+
+
+def _couple(wins: Array, classes: int) -> Array:
+    first, second = class_pairs(classes)
+    beats = np.zeros((len(wins), classes, classes))
+    beats[:, first, second], beats[:, second, first] = wins, 1 - wins
+    # Minimise p'Qp on the simplex. Adding 1 to every entry keeps the minimiser and makes Q invertible.
+    system = 1 - beats * beats.transpose(0, 2, 1)
+    system[:, range(classes), range(classes)] += np.square(beats).sum(axis=1)
+    solution = np.linalg.solve(system, np.ones((classes, 1)))[..., 0].clip(min=1e-300)
+    return solution / solution.sum(axis=1, keepdims=True)

@@ -1,0 +1,1 @@
+"""The optimisers, and the problems that they solve."""

@@ -1,0 +1,76 @@
+"""One problem, from formulation to certified coefficients."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from widemargin.compute.arrays import Array, inner
+from widemargin.compute.control import Control
+from widemargin.gram.base import Gram
+from widemargin.models.report import Certificate, FitReport
+from widemargin.solvers.decomposition import solve
+from widemargin.solvers.formulations import Formulation
+from widemargin.solvers.problem import Point, Start, fill
+from widemargin.solvers.starts import solve_cold
+
+
+@dataclass
+class Solution:
+    """A solved problem. Only rows with a coefficient are kept, so that many solutions take little memory."""
+
+    support: Array
+    coefficients: Array
+    bounds: Array  # on the size of each coefficient
+    intercept: float
+    squared_norm: float
+    certificate: Certificate
+    status: str
+    iterations: int
+    kernel_values: int
+    history: list[tuple[int, float]]
+    sigmoid: tuple[float, float] = (1.0, 0.0)
+
+
+def optimise(gram: Gram, formulation: Formulation, control: Control, warm: Array | None = None) -> Point:
+    """Solve, starting from the coefficients ``warm`` if there are any."""
+    problem = formulation.problem
+    if warm is None or not warm.any():
+        return solve_cold(gram, problem, control)
+    beta = formulation.point(warm, np.zeros(gram.size)).beta
+    return solve(gram, problem, Start(fill(problem, beta)), control)
+
+
+def conclude(formulation: Formulation, point: Point) -> Solution:
+    problem = formulation.problem
+    factor, intercept = formulation.model(point)
+    coefficients, scores = problem.by_row(point.beta) * factor, point.scores * factor
+    support = coefficients.nonzero()[0]
+    proof = formulation.certify(coefficients, scores, intercept)
+    return Solution(
+        support,
+        coefficients[support],
+        (problem.upper[support] - problem.lower[support]) * factor,  # the same for a row's twin variable
+        intercept,
+        inner(coefficients, scores),
+        proof,
+        point.status,
+        point.iterations,
+        point.kernel_values,
+        point.history,
+    )
+
+
+def summarise(solutions: Sequence[Solution]) -> FitReport:
+    unfinished = [solution.status for solution in solutions if solution.status != "converged"]
+    slowest = max(solutions, key=lambda solution: solution.iterations)
+    return FitReport(
+        **vars(Certificate.total([solution.certificate for solution in solutions])),
+        status=unfinished[0] if unfinished else "converged",
+        iterations=sum(solution.iterations for solution in solutions),
+        seconds=0.0,
+        kernel_values=sum(solution.kernel_values for solution in solutions),
+        history=(*slowest.history, (slowest.iterations, slowest.certificate.kkt_violation)),
+    )

@@ -1,0 +1,40 @@
+"""The kernel width that ``gamma="scale"`` stands for."""
+
+import numpy as np
+import scipy.sparse as sp
+
+from widemargin.compute.arrays import Array, Matrix, frozen, inner
+from widemargin.compute.jit import jit
+from widemargin.compute.packing import moments
+from widemargin.compute.threads import in_slices
+
+
+@jit
+def _row_moments(values: Array, starts: Array, stops: Array, centre: float, out: Array) -> None:
+    for i in range(len(out)):
+        out[i, 0], out[i, 1], out[i, 2] = moments(values, starts[i], stops[i], centre)
+
+
+def scaled_gamma(X: Matrix, rows: Array, weights: Array) -> float:
+    """``1 / (n_features * X.var())`` over ``X[rows]``, where a weight counts as repeating its row."""
+    width, out = X.shape[1], np.empty((len(rows), 3))
+    if sp.issparse(X):
+        values, starts, stops = X.data, X.indptr[rows].astype(np.int64), X.indptr[rows + 1].astype(np.int64)
+    else:
+        values, starts, stops = X.reshape(-1), rows * width, (rows + 1) * width
+    zeros = width - (stops - starts)
+    # Measuring from one of the values keeps a large offset from cancelling the variance away.
+    centre = 0.0 if zeros.any() else float(values[starts[0]])
+    in_slices(
+        lambda s: _row_moments(frozen(values), starts[s], stops[s], centre, out[s]),
+        len(rows),
+        len(values) * 5e-10,
+    )
+    squares, magnitudes, total = (inner(column, weights / weights.sum()) / width for column in out.T)
+    variance = squares - total * total
+    if magnitudes and not 1e-290 < variance < 1e290:
+        raise ValueError(
+            f"The features' variance {'underflows' if variance < 1 else 'overflows'} float64, so gamma='scale' "
+            "is not finite. Scale the features, for example with MaxAbsScaler."
+        )
+    return 1 / (width * variance) if magnitudes else 1.0
