@@ -25,9 +25,7 @@ class _Commands(click.Group):
                 ctx.exit(130)
 
 
-@click.group(
-    cls=_Commands, commands=[train, evaluate], context_settings={"help_option_names": ["-h", "--help"]}
-)
+@click.group(cls=_Commands, commands=[train, evaluate], context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__)
 def main() -> None:
     """Train and use support vector machines."""

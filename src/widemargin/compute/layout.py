@@ -14,9 +14,9 @@ from widemargin.compute.tiles import Rows
 
 _SAMPLE = 127  # rows that stand for the matrix
 _FEWEST_SPARSE_ROWS = 512
-_BAND_WIDTH = 64
-_SMALL_MATRIX = 1 << 18
-_RARE = 1 / 32  # a column in fewer rows than this is cheaper in an inverted index than in a panel
+_BAND_WIDTH = 96
+SMALL_MATRIX = 1 << 18
+_RARE = 1 / 20  # a column in fewer rows than this is cheaper in an inverted index than in a panel
 _SECONDS_PER_ENTRY = 1e-9
 NO_COLUMNS, NO_OFFSETS = np.zeros(0, np.int32), np.zeros(0, np.int64)
 
@@ -24,7 +24,7 @@ NO_COLUMNS, NO_OFFSETS = np.zeros(0, np.int32), np.zeros(0, np.int64)
 def _bands(entries: float, head: int) -> tuple[int, float]:
     """How many bands to cut the head into, and the work for one value, in dense columns."""
     bands = max(1, min(-(-head // _BAND_WIDTH), int(entries / 8)))
-    return bands, 5 * bands + entries * (1.3 if head <= 2.5 * _BAND_WIDTH * bands else 3.0)
+    return bands, 5 * bands + entries * (1.3 if head <= 1.7 * _BAND_WIDTH * bands else 3.0)
 
 
 def _centre(sample: Array) -> Array:
@@ -53,7 +53,7 @@ class Layout:
     def choose(cls, X: Matrix, chosen: Array, *, centre: bool, dense: bool = False) -> Layout:
         """Pick the cheapest layout for ``X[chosen]``. Only distances allow ``centre``."""
         count, width = len(chosen), X.shape[1]
-        if sp.issparse(X) and not dense and count * width > _SMALL_MATRIX:
+        if sp.issparse(X) and not dense and count * width > SMALL_MATRIX:
             layout = cls._indexed(X)
             if layout.cost < 0.8 * width:
                 return layout
@@ -121,7 +121,5 @@ class Layout:
             counts[:] = X.indptr[chosen + 1] - X.indptr[chosen]
         else:
             seconds = count * self.head * _SECONDS_PER_ENTRY
-            in_slices(
-                lambda s: packing.count_entries(frozen(X), chosen[s], self.shift, counts[s]), count, seconds
-            )
+            in_slices(lambda s: packing.count_entries(frozen(X), chosen[s], self.shift, counts[s]), count, seconds)
         return np.cumsum(starts, out=starts)

@@ -61,9 +61,7 @@ def compress_dense(X: Array, chosen: Array, shift: Array, out: Rows) -> None:
 
 
 @jit
-def renumber_sparse(
-    data: Array, indices: Array, indptr: Array, chosen: Array, places: Array, out: Rows
-) -> None:
+def renumber_sparse(data: Array, indices: Array, indptr: Array, chosen: Array, places: Array, out: Rows) -> None:
     """Copy CSR rows under new column numbers, head columns from the front and the rest from the back."""
     for i in range(len(chosen)):
         front, back = out.starts[i], out.starts[i + 1] - 1
@@ -88,6 +86,13 @@ def find_borders(rows: Rows) -> None:
             rows.borders[i, band] = at
 
 
+@staged()
+def _scatter(source: Any, start: Any, count: Any, target: Any, first: Any, stride: Any) -> None:
+    """Left to itself, LLVM turns this loop into scatter instructions, which are several times slower."""
+    for i in loop(0, count):
+        target[first + i * stride] = source[start + i]
+
+
 @jit
 def pack_dense(rows: Rows, chosen: Array, lanes: Array, width: int, values: Array, norms: Array) -> None:
     head, source = rows.head, rows.values
@@ -96,8 +101,7 @@ def pack_dense(rows: Rows, chosen: Array, lanes: Array, width: int, values: Arra
         offset = lane & (width - 1)
         base = (lane - offset) * head + offset
         norms[0, lane], norms[1, lane] = rows.norms[row, 0], rows.norms[row, 1]
-        for column in range(head):
-            values[base + column * width] = source[row * head + column]
+        _scatter(source, row * head, head, values, base, width)
 
 
 @jit

@@ -65,7 +65,7 @@ class Pairwise:
         nudge, growth = 1e-7, 1 + np.sqrt(self.layout.cost) / 4
 
         def value(dot: Any, distance: float) -> Any:
-            sums = {name: distance * magnitudes for name in self.formula.primitives}
+            sums = dict.fromkeys(self.formula.primitives, distance * magnitudes)
             sums |= {DOT: dot, SQUARED_DISTANCE: distance * squares}
             return evaluate(self.formula.shape, sums, np.array(self.formula.numbers), np)
 
@@ -184,9 +184,7 @@ def lane_weights(weights: Array, panel: Panel, lanes: Array) -> Array:
 
 def require_non_negative(X: Matrix) -> None:
     if (X.data if sp.issparse(X) else X).min(initial=0) < 0:
-        raise ValueError(
-            "Negative values in data: the chi-squared kernel is defined for counts and histograms."
-        )
+        raise ValueError("Negative values in data: the chi-squared kernel is defined for counts and histograms.")
 
 
 def require_finite(values: Array) -> Array:

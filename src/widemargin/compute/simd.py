@@ -81,9 +81,7 @@ class Value:
         self.bits: int = _BITS[str(self.element)] if self.is_float else self.element.width
 
     def like(self, number: float) -> Value:
-        return Value(ir.Constant(self.element, float(number) if self.is_float else int(number))).spread(
-            self.lanes
-        )
+        return Value(ir.Constant(self.element, float(number) if self.is_float else int(number))).spread(self.lanes)
 
     def spread(self, lanes: int) -> Value:
         if lanes == self.lanes:

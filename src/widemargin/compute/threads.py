@@ -123,9 +123,7 @@ def raise_if_cancelled() -> None:
         raise CancelledError
 
 
-def parallel_map(
-    function: Callable[[Item], Result], items: Sequence[Item], at_once: int = 1 << 30
-) -> list[Result]:
+def parallel_map(function: Callable[[Item], Result], items: Sequence[Item], at_once: int = 1 << 30) -> list[Result]:
     """Apply ``function`` to each item. The first error, or Ctrl-C, stops the others and is raised."""
     if len(items) == 1:
         return [function(items[0])]

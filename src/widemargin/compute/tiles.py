@@ -35,7 +35,7 @@ from widemargin.compute.simd import (
     where,
 )
 
-CHUNK = 96  # streamed rows that reuse a strip while it is in the cache
+CHUNK = 192  # streamed rows that reuse a strip while it is in the cache
 SKEW = 16  # spare entries on each row of carried sums, so that the rows do not share cache sets
 _TILE_HEIGHT = 4
 
@@ -184,9 +184,7 @@ class _Sweep:
                     self.carry[place] = self._add_band(self.carry.load(place, self.width), name, border, lane)
 
     def _carry_row(self, name: str, at: Value) -> Value:
-        return ((at - self.first) * len(self.tiling.sums) + self.tiling.sums.index(name)) * (
-            self.lanes + SKEW
-        )
+        return ((at - self.first) * len(self.tiling.sums) + self.tiling.sums.index(name)) * (self.lanes + SKEW)
 
     def _sum_tails(self) -> None:
         rows, panel = self.rows, self.panel

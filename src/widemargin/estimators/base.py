@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import time
 import warnings
 from abc import ABC, abstractmethod
@@ -24,7 +26,8 @@ POSITIVE = Interval(Real, 0, None, closed="neither")
 NON_NEGATIVE = Interval(Real, 0, None, closed="left")
 
 _CAUSES = {
-    "max_iter": "Solver terminated early (max_iter={model.max_iter}). Raise max_iter, or remove it with -1.",
+    "max_iter": "Solver terminated early (max_iter={model.max_iter}).  Consider pre-processing your data with "
+    "StandardScaler or MinMaxScaler. Or raise max_iter, or remove the limit with -1.",
     "max_time": "Solver terminated early (max_time={model.max_time}). Raise max_time, or go on with warm_start.",
     "precision_limit": (
         "Solver reached the limit of float64 precision before tol={model.tol}. Scale the features, for example "
@@ -49,9 +52,7 @@ class Estimator(BaseEstimator, ABC):
 
     def _keep(self, arguments: dict[str, Any]) -> None:
         """Store a constructor's arguments, given as its ``locals()``."""
-        vars(self).update(
-            {name: value for name, value in arguments.items() if name not in ("self", "__class__")}
-        )
+        self.__dict__.update({name: value for name, value in arguments.items() if name not in ("self", "__class__")})
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model. If this fails or is interrupted, the estimator is left as it was.
@@ -66,15 +67,15 @@ class Estimator(BaseEstimator, ABC):
         started = time.perf_counter()
         self._validate_params()
         draft = object.__new__(type(self))
-        vars(draft).update({name: value for name, value in vars(self).items() if not is_fitted_name(name)})
+        draft.__dict__.update({name: value for name, value in vars(self).items() if not is_fitted_name(name)})
         previous = self if getattr(self, "warm_start", False) and hasattr(self, "fit_report_") else None
         limits = {"n_jobs": self.n_jobs, "max_time": self.max_time, "verbose": bool(self.verbose)}
         with running(type(self).__name__, **limits) as control:
             control.tol, control.max_iter = self.tol, self.max_iter if self.max_iter >= 0 else np.inf
             report = draft._fit(X, y, sample_weight, control, previous)
             draft._restore()
-        draft.fit_report_ = FitReport(**vars(report) | {"seconds": time.perf_counter() - started})
-        self.__dict__ = vars(draft)
+        draft.fit_report_ = dataclasses.replace(report, seconds=time.perf_counter() - started)
+        self.__dict__ = draft.__dict__
         if report.status != "converged":
             state = f" The model is the best so far, with a KKT violation of {report.kkt_violation:.3g}."
             cause = _CAUSES[report.status].format(model=self)
@@ -90,26 +91,31 @@ class Estimator(BaseEstimator, ABC):
     @abstractmethod
     def _certify(self, X: Any, y: Any, sample_weight: Any) -> Certificate: ...
 
+    @classmethod
+    @functools.cache
+    def _get_param_names(cls) -> list[str]:
+        return super()._get_param_names()  # reading the signature anew is a tenth of a small fit
+
     def _threads(self) -> AbstractContextManager[None]:
         return threads.using(self.n_jobs)
 
     def _training_data(self, X: Any, y: Any) -> tuple[Any, Any]:
+        if (
+            _is_plain(X)
+            and type(y) is np.ndarray
+            and y.shape == X.shape[:1]
+            and y.dtype.kind in "biuf"
+            and np.isfinite(y).all()
+        ):
+            self.n_features_in_ = X.shape[1]
+            return X, y
         if y is None and not self.__sklearn_tags__().target_tags.required:
             return canonical(validate_data(self, X, **MATRIX_FORMAT)), None
         X, y = validate_data(self, X, y, **MATRIX_FORMAT)
         return canonical(X), y
 
     def _query(self, X: Any) -> Any:
-        """Validate rows to predict. A plain array skips the general checks, which cost more than one row does."""
-        if (
-            type(X) is np.ndarray
-            and X.shape[1:] == (vars(self).get("n_features_in_"),)
-            and X.dtype == np.float64
-            and X.flags.c_contiguous
-            and 0 < X.size < 1 << 16
-            and not hasattr(self, "feature_names_in_")
-            and np.isfinite(X).all()
-        ):
+        if _is_plain(X) and X.shape[1] == vars(self).get("n_features_in_") and not hasattr(self, "feature_names_in_"):
             return X
         check_is_fitted(self)
         return canonical(validate_data(self, X, reset=False, **MATRIX_FORMAT))
@@ -118,6 +124,13 @@ class Estimator(BaseEstimator, ABC):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+
+def _is_plain(X: Any) -> bool:
+    """Whether ``X`` is small and valid as it is. scikit-learn's checks cost more than a small fit does."""
+    if not (type(X) is np.ndarray and X.ndim == 2 and X.dtype == np.float64 and X.flags.c_contiguous):
+        return False
+    return 0 < X.size < 1 << 16 and bool(np.isfinite(X).all())
 
 
 def is_fitted_name(name: str) -> bool:

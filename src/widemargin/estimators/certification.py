@@ -39,9 +39,7 @@ def certify(model: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Cer
 
 def _adopt(theirs: Any, X: Any) -> Estimator:
     if getattr(theirs, "_impl", None) not in _COUNTERPARTS:
-        raise TypeError(
-            f"certify takes a widemargin model or a scikit-learn kernel SVM, not {type(theirs).__name__}."
-        )
+        raise TypeError(f"certify takes a widemargin model or a scikit-learn kernel SVM, not {type(theirs).__name__}.")
     check_is_fitted(theirs)
     ours = _COUNTERPARTS[theirs._impl]()
     ours.set_params(**{name: getattr(theirs, name) for name in ours.get_params() if hasattr(theirs, name)})

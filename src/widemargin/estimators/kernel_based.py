@@ -123,9 +123,7 @@ class KernelEstimator(Estimator):
         if isinstance(self.kernel_, kernels.Kernel):
             expected += [(centres.shape, (count, self.n_features_in_)), (centres.dtype, np.dtype(np.float64))]
         if any(len(set(values)) > 1 for values in expected):
-            raise ValueError(
-                f"The internal representation of {type(self).__name__} was altered: its shapes disagree."
-            )
+            raise ValueError(f"The internal representation of {type(self).__name__} was altered: its shapes disagree.")
         expansion = Expansion(self.kernel_, centres, self._dense_dual_coef().T, segments)
         return KernelMachine(expansion, np.array(self.intercept_, dtype=np.float64))
 

@@ -18,7 +18,7 @@ from widemargin.estimators.kernel_based import KernelEstimator
 from widemargin.estimators.targets import real_targets, row_weights
 from widemargin.models.report import Certificate, FitReport
 from widemargin.solvers.formulations import EpsilonRegression, Formulation, NuRegression, OneClass
-from widemargin.training.binary import conclude, optimise, summarise
+from widemargin.training.binary import summarise, train
 
 _NU = [Interval(Real, 0, 1, closed="right")]
 
@@ -38,12 +38,8 @@ class _SingleProblem(KernelEstimator):
         if previous is not None and previous._was_fitted_on(X):
             warm = distinct.gather(previous._coefficients_by_row(len(targets)))
         formulation = self._formulate(targets[distinct.rows], distinct.weights)
-        solution = conclude(
-            formulation, optimise(self._bind(X, distinct, control), formulation, control, warm)
-        )
-        _, rows, coefficients, at_bound = distinct.share_out(
-            solution.support, solution.coefficients, solution.bounds
-        )
+        solution = train(self._bind(X, distinct, control), formulation, control, warm)[0]
+        _, rows, coefficients, at_bound = distinct.share_out(solution.support, solution.coefficients, solution.bounds)
         order = np.argsort(rows)
         self._keep_support(X, rows[order], coefficients[None, order], np.array([solution.intercept]))
         self.free_support_, self.bounded_support_ = (
@@ -63,9 +59,7 @@ class _SingleProblem(KernelEstimator):
         X, machine = self._certifiable(X), self._build_machine()
         rows, machine.intercepts = _num_samples(X), np.zeros(1)
         formulation = self._formulate(self._targets(y, rows), row_weights(sample_weight, rows))
-        return formulation.certify(
-            self._coefficients_by_row(rows), machine.scores(X)[:, 0], self.intercept_[0]
-        )
+        return formulation.certify(self._coefficients_by_row(rows), machine.scores(X)[:, 0], self.intercept_[0])
 
 
 class _Regressor(RegressorMixin, _SingleProblem):
@@ -89,7 +83,10 @@ class SVR(_Regressor):
     The other parameters and the attributes are those of `SVC` that do not concern classes.
     """
 
-    _parameter_constraints = _Regressor._parameter_constraints | {"epsilon": [NON_NEGATIVE]}
+    _parameter_constraints = _Regressor._parameter_constraints | {
+        "epsilon": [NON_NEGATIVE],
+        "C": [Interval(Real, 0, None, closed="right")],
+    }
 
     def __init__(
         self,

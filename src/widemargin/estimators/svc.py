@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from abc import abstractmethod
 from numbers import Real
 from typing import Any
@@ -62,14 +63,8 @@ class _Classifier(ClassifierMixin, KernelEstimator):
         self._require_solvable(X, labels, distinct)
         codes = labels.codes[distinct.rows]
         weights = distinct.weights * labels.class_weight[codes]
-        training = PairTraining(
-            self._bind(X, distinct, control), codes, weights, labels.present, self._formulate
-        )
-        if (
-            previous is not None
-            and previous._was_fitted_on(X)
-            and np.array_equal(previous.classes_, self.classes_)
-        ):
+        training = PairTraining(self._bind(X, distinct, control), codes, weights, labels.present, self._formulate)
+        if previous is not None and previous._was_fitted_on(X) and np.array_equal(previous.classes_, self.classes_):
             by_row = np.zeros((len(y), len(self.classes_) - 1))
             by_row[previous.support_] = previous._dense_dual_coef().T
             merged = distinct.gather(by_row)
@@ -92,8 +87,7 @@ class _Classifier(ClassifierMixin, KernelEstimator):
         numbers, parts = np.array(list(solutions)), list(solutions.values())
         pair_of = np.repeat(numbers, [len(part.support) for part in parts])
         joined = (
-            np.concatenate([getattr(part, name) for part in parts])
-            for name in ("support", "coefficients", "bounds")
+            np.concatenate([getattr(part, name) for part in parts]) for name in ("support", "coefficients", "bounds")
         )
         owner, rows, coefficients, at_bound = distinct.share_out(*joined)
         pair_of, own = pair_of[owner], labels.codes[rows]
@@ -102,9 +96,7 @@ class _Classifier(ClassifierMixin, KernelEstimator):
         place = np.empty(len(labels.codes), np.int64)
         place[support] = np.arange(len(support))
         weights = np.zeros((classes - 1, len(support)))
-        weights[np.where(own == first[pair_of], second[pair_of] - 1, first[pair_of]), place[rows]] = (
-            coefficients
-        )
+        weights[np.where(own == first[pair_of], second[pair_of] - 1, first[pair_of]), place[rows]] = coefficients
 
         def by_pair(values: Any, absent: Any) -> Array:
             spread = np.full(len(first), absent)
@@ -117,9 +109,7 @@ class _Classifier(ClassifierMixin, KernelEstimator):
         self.present_classes_ = labels.present
         bounded = np.bincount(place[rows], at_bound, len(support)) > 0
         self.free_support_, self.bounded_support_ = self.support_[~bounded], self.support_[bounded]
-        margins = by_pair(
-            [2 / p.squared_norm**0.5 if p.squared_norm > 0 else math.inf for p in parts], math.inf
-        )
+        margins = by_pair([2 / p.squared_norm**0.5 if p.squared_norm > 0 else math.inf for p in parts], math.inf)
         self.margin_ = float(margins[0]) if classes == 2 else margins
         self.n_iter_ = by_pair([part.iterations for part in parts], 0).astype(np.int32)
         self.probA_ = self.probB_ = np.empty(0)
@@ -146,11 +136,7 @@ class _Classifier(ClassifierMixin, KernelEstimator):
     def _decisions(self, scores: Array) -> Array:
         if len(self.classes_) == 2:
             return scores[:, 0]
-        return (
-            scores
-            if self.decision_function_shape == "ovo"
-            else voting.class_scores(scores, self.present_classes_)
-        )
+        return scores if self.decision_function_shape == "ovo" else voting.class_scores(scores, self.present_classes_)
 
     def _winners(self, scores: Array) -> Array:
         if len(self.probA_):
@@ -172,9 +158,7 @@ class _Classifier(ClassifierMixin, KernelEstimator):
     def _probabilities(self, scores: Array) -> Array:
         if not len(self.probA_):
             raise NotFittedError("predict_proba is not available when fitted with probability=False")
-        return voting.probabilities(
-            scores, self.present_classes_, -self.probA_, self.probB_ * self._offset_sign
-        )
+        return voting.probabilities(scores, self.present_classes_, -self.probA_, self.probB_ * self._offset_sign)
 
     @available_if(_wants_probability)
     def predict_proba(self, X: Any) -> Array:
@@ -217,9 +201,7 @@ class _Classifier(ClassifierMixin, KernelEstimator):
         scores, coefficients = self._own_scores(X, codes, machine), np.zeros((len(codes), classes - 1))
         coefficients[self.support_] = self._dense_dual_coef().T
         parts = []
-        for pair in map(
-            split_into_pairs(codes, classes), contested_pairs(np.bincount(codes, weights, classes) > 0)
-        ):
+        for pair in map(split_into_pairs(codes, classes), contested_pairs(np.bincount(codes, weights, classes) > 0)):
             places = pair.rows, _columns(pair)
             formulation = self._formulate(pair.signs, weights[pair.rows])
             parts.append(formulation.certify(coefficients[places], scores[places], intercepts[pair.number]))
@@ -291,9 +273,7 @@ class SVC(_Classifier):
         The classes that had any weight. The others are never predicted.
     """
 
-    _parameter_constraints = _Classifier._parameter_constraints | {
-        "C": [Interval(Real, 0, None, closed="right")]
-    }
+    _parameter_constraints = _Classifier._parameter_constraints | {"C": [Interval(Real, 0, None, closed="right")]}
 
     def __init__(
         self,
@@ -346,9 +326,7 @@ class NuSVC(_Classifier):
     The other parameters, and the attributes, are those of `SVC`.
     """
 
-    _parameter_constraints = _Classifier._parameter_constraints | {
-        "nu": [Interval(Real, 0, 1, closed="right")]
-    }
+    _parameter_constraints = _Classifier._parameter_constraints | {"nu": [Interval(Real, 0, 1, closed="right")]}
 
     def __init__(
         self,
@@ -375,17 +353,22 @@ class NuSVC(_Classifier):
         self._keep(locals())
 
     def _formulate(self, signs: Array, weights: Array) -> Formulation:
-        # A calibration fold may have lost enough of the smaller class to make nu slightly infeasible.
+        # Class weights, or a fold's loss of rows, can leave the lighter class with less than nu asks for.
         total = min(self.nu * weights.sum() / 2, weights[signs > 0].sum(), weights[signs < 0].sum())
         return NuMargin(signs, weights, total)
 
     def _require_solvable(self, X: Any, labels: Labels, distinct: Distinct) -> None:
-        totals = (np.bincount(labels.codes, labels.weights) * labels.class_weight)[labels.present]
-        largest = 2 * totals.min() / (totals.min() + totals.max())
-        if self.nu > largest * (1 + 1e-12):
-            shown = float(f"{largest:.4g}")
-            shown -= (shown > largest) * 10 ** (math.floor(math.log10(largest)) - 3)
+        totals = np.bincount(labels.codes, labels.weights)[labels.present]
+        plain, weighted = _largest_nu(totals), _largest_nu(totals * labels.class_weight[labels.present])
+        if self.nu > max(plain, weighted) + 1e-12:
             raise ValueError(
                 f"specified nu is infeasible: with classes of weight {totals.min():g} and {totals.max():g}, the "
-                f"largest feasible nu is {shown:.4g}. Lower nu, or use class_weight='balanced'."
+                f"largest feasible nu is {max(plain, weighted):.12g}. Lower nu, or use class_weight='balanced'."
             )
+        if self.nu > weighted + 1e-12:
+            message = f"class_weight leaves room for a nu of {weighted:.4g} at most, so that replaces {self.nu}."
+            warnings.warn(message, stacklevel=4)
+
+
+def _largest_nu(totals: Array) -> float:
+    return math.floor(2 * totals.min() / (totals.min() + totals.max()) * 1e12 + 0.01) / 1e12

@@ -23,9 +23,7 @@ def row_weights(sample_weight: Any, rows: int) -> Array:
     if weights.shape != (rows,):
         raise ValueError(f"sample_weight has shape {weights.shape}, but X has {rows} rows.")
     if weights.min() < 0:
-        raise ValueError(
-            "Negative values in sample_weight: a weight counts repeats of a row, so it is at least 0."
-        )
+        raise ValueError("Negative values in sample_weight: a weight counts repeats of a row, so it is at least 0.")
     if not weights.any():
         raise ValueError("Invalid input - all samples have zero or negative weights.")
     return weights

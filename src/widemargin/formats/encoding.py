@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from sklearn.base import BaseEstimator
 
 import widemargin
 from widemargin import kernels
@@ -24,9 +25,7 @@ _SPARSE = {"csr_array": sp.csr_array, "csr_matrix": sp.csr_matrix}
 def _classes() -> dict[str, type]:
     public = [getattr(kernels, name) for name in kernels.__all__]
     public += [getattr(widemargin, name) for name in widemargin.__all__ if name[0].isupper()]
-    ours = [
-        kind for kind in public if isinstance(kind, type) and issubclass(kind, Estimator | kernels.Kernel)
-    ]
+    ours = [kind for kind in public if isinstance(kind, type) and issubclass(kind, Estimator | kernels.Kernel)]
     return {kind.__name__: kind for kind in (*ours, LibsvmModel)}
 
 
@@ -60,17 +59,15 @@ class Encoder:
                 return {"sparse": type(value).__name__, "parts": parts, "shape": list(map(int, value.shape))}
             case FitReport():
                 return {"report": self._fields(vars(value))}
-            case _ if _classes().get(type(value).__name__) is type(value):
+            case BaseEstimator() if _classes().get(type(value).__name__) is type(value):
                 fitted = {name: part for name, part in vars(value).items() if is_fitted_name(name)}
-                parameters = self._fields(value.get_params(deep=False))
+                parameters = self._fields(BaseEstimator.get_params(value, deep=False))
                 return {
                     "class": type(value).__name__,
                     "parameters": parameters,
                     "fitted": self._fields(fitted),
                 }
-        raise ValueError(
-            f"A model file holds no code, so it cannot hold {value!r}. Use pickle for this model."
-        )
+        raise ValueError(f"A model file holds no code, so it cannot hold {value!r}. Use pickle for this model.")
 
     def _fields(self, fields: dict[str, Any]) -> dict[str, Any]:
         return {name: self.encode(value) for name, value in fields.items()}
@@ -108,9 +105,7 @@ class Decoder:
                 return canonical(_SPARSE[kind](tuple(self.decode(parts)), shape=tuple(shape)))
             case {"report": dict(fields)}:
                 return FitReport(**self._fields(fields))
-            case {"class": str(name), "parameters": dict(parameters), "fitted": dict(fitted)} if (
-                name in _classes()
-            ):
+            case {"class": str(name), "parameters": dict(parameters), "fitted": dict(fitted)} if name in _classes():
                 return self._instance(_classes()[name](**self._fields(parameters)), self._fields(fitted))
         raise ValueError(f"it has an unknown entry, {str(node)[:60]}")
 

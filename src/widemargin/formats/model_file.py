@@ -34,9 +34,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     header = json.dumps(encoder.encode(model), allow_nan=False).encode()
     header += b" " * (-len(header) % 8)
     if len(header) > _LONGEST_HEADER:
-        raise ValueError(
-            f"The model's labels and names take more than the {_LONGEST_HEADER >> 20} MiB allowed."
-        )
+        raise ValueError(f"The model's labels and names take more than the {_LONGEST_HEADER >> 20} MiB allowed.")
     digest = hashlib.sha256()
     with replacing(path) as stream:
         for piece in (_PREFIX.pack(MAGIC, VERSION, len(header)), header, *encoder.pieces):

@@ -11,7 +11,8 @@ from widemargin.compute.threads import parallel_map, raise_if_cancelled
 from widemargin.gram.square import WIDTH_MULTIPLE, Square, Workspace, filled_square
 
 _BLOCK_SIDE = 1024
-_BAND = 256
+_BAND = 512
+DEAR = 1e-9  # seconds for a value, above which keeping it costs less than computing it again
 
 
 class Gram(ABC):
@@ -34,9 +35,7 @@ class Gram(ABC):
             for left in range(0, len(columns), _BLOCK_SIDE):
                 raise_if_cancelled()
                 down, across = slice(top, top + _BLOCK_SIDE), slice(left, left + _BLOCK_SIDE)
-                out[down] += np.einsum(
-                    "ij,j...->i...", self.block(rows[down], columns[across]), weights[across]
-                )
+                out[down] += np.einsum("ij,j...->i...", self.block(rows[down], columns[across]), weights[across])
         return out
 
     def square(self, rows: Array, workspace: Workspace) -> Square:
@@ -47,14 +46,15 @@ class Gram(ABC):
         """The same with every row in place. Blocks below the diagonal are mirrored, not computed."""
         values = workspace.matrix(len(rows), round_up(len(rows), WIDTH_MULTIPLE), self.dtype)
         values[:, len(rows) :] = 0
+        band = _BAND if len(rows) > 4 * _BAND else _BAND // 2
 
         def fill_band(left: int) -> None:
-            right = min(left + _BAND, len(rows))
+            right = min(left + band, len(rows))
             block = self.block(rows[left:], rows[left:right])
             values[left:, left:right] = block
             values[left:right, right : len(rows)] = block[right - left :].T
 
-        parallel_map(fill_band, range(0, len(rows), _BAND))
+        parallel_map(fill_band, range(0, len(rows), band))
         return filled_square(values)
 
     def sensitivity(self) -> Array:
@@ -66,12 +66,12 @@ class Gram(ABC):
         return self
 
     def subset(self, rows: Array) -> Gram:
-        return _Subset(self, rows)
+        return Subset(self, rows)
 
 
-class _Subset(Gram):
-    def __init__(self, whole: Gram, rows: Array) -> None:
-        self._whole, self._rows = whole, rows
+class Subset(Gram):
+    def __init__(self, whole: Gram, rows: Array, rough: Gram | None = None) -> None:
+        self._whole, self._rows, self._rough = whole, rows, rough
         self.size, self.dtype, self.seconds_per_value = len(rows), whole.dtype, whole.seconds_per_value
 
     def diagonal(self) -> Array:
@@ -89,6 +89,11 @@ class _Subset(Gram):
     def square(self, rows: Array, workspace: Workspace) -> Square:
         return self._whole.square(self._rows[rows], workspace)
 
+    def filled(self, rows: Array, workspace: Workspace) -> Square:
+        return self._whole.filled(self._rows[rows], workspace)
+
     def rough(self) -> Gram:
+        if self._rough:
+            return self._rough
         rough = self._whole.rough()
-        return self if rough is self._whole else _Subset(rough, self._rows)
+        return self if rough is self._whole else Subset(rough, self._rows)

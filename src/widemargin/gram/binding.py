@@ -29,7 +29,5 @@ def bind(kernel: AnyKernel, X: Any, chosen: Array, *, rough_first: bool = False)
     sample = np.arange(0, gram.size, 1 + gram.size // _SYMMETRY_SAMPLE)
     block = gram.block(sample, sample)
     if np.abs(block - block.T).max() > 1e-4 * np.abs(block).max():
-        raise ValueError(
-            "The kernel matrix is not symmetric: k(x, z) must equal k(z, x) on the training rows."
-        )
+        raise ValueError("The kernel matrix is not symmetric: k(x, z) must equal k(z, x) on the training rows.")
     return gram

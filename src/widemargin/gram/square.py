@@ -68,7 +68,7 @@ def lazy_square(space: Array, source: RowSource) -> Square:
 
 
 @jit
-def compute_row(square: Square, row: int) -> None:
+def compute_row(square: Square, row: Any) -> None:
     source, slot = square.source, square.slots[-1]
     square.slots[row], square.slots[-1] = slot, slot + 1
     call_at(
@@ -88,9 +88,11 @@ def compute_row(square: Square, row: int) -> None:
 
 @jit
 def add_rows(square: Square, weights: Array, out: Array) -> None:
-    """Add ``weights @ square`` to ``out``. Every row that has a weight must have been computed."""
+    """Add ``weights @ square`` to ``out``."""
     for row in range(len(weights)):
         if weights[row] != 0:
+            if square.slots[row] < 0:
+                compute_row(square, row)
             weight, values = weights[row], square.values[square.slots[row]]
             for column in range(len(out)):
                 out[column] += weight * values[column]

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from widemargin.compute.arrays import Array, frozen
+from widemargin.compute.arrays import Array, frozen, round_up
 from widemargin.compute.jit import jit
 from widemargin.compute.threads import in_slices
-from widemargin.gram.base import Gram
-from widemargin.gram.square import Workspace
+from widemargin.gram.base import DEAR, Gram, Subset
+from widemargin.gram.square import WIDTH_MULTIPLE, Square, Workspace, filled_square
 
 _READ_SECONDS = 6e-10
 
@@ -30,7 +30,7 @@ def _combine(matrix: Array, rows: Array, columns: Array, weights: Array, out: Ar
 
 
 class StoredGram(Gram):
-    """A symmetric matrix in memory. If it is a float32 copy, ``origin`` is the Gram that it came from."""
+    """A symmetric matrix in memory. If we computed it, ``origin`` is the Gram that it came from."""
 
     seconds_per_value = _READ_SECONDS
 
@@ -50,6 +50,13 @@ class StoredGram(Gram):
         _gather(self._matrix, rows, columns, out)
         return out
 
+    def filled(self, rows: Array, workspace: Workspace) -> Square:
+        values = workspace.matrix(len(rows), round_up(len(rows), WIDTH_MULTIPLE), self.dtype)
+        values[:, len(rows) :] = 0
+        seconds = values.size * _READ_SECONDS
+        in_slices(lambda s: _gather(self._matrix, rows[s], rows, values[s]), len(rows), seconds)
+        return filled_square(values)
+
     def matvec(self, rows: Array, columns: Array, weights: Array) -> Array:
         if weights.ndim > 1:
             return super().matvec(rows, columns, weights)
@@ -58,10 +65,15 @@ class StoredGram(Gram):
         return out
 
 
-def shared(gram: Gram, uses: float, budget: int) -> tuple[Gram, int]:
-    """Store a Gram whose values will be needed ``uses`` times each, if that pays. Return the bytes spent."""
-    saving = uses * (gram.seconds_per_value - _READ_SECONDS) - gram.seconds_per_value / 2
-    needed = gram.size * (gram.size + 128) * gram.dtype.itemsize
-    if saving < 2 * _READ_SECONDS or needed > budget:
-        return gram, 0
-    return StoredGram(gram.filled(np.arange(gram.size), Workspace()).values, gram), needed
+def shared(gram: Gram, order: Array, budget: int) -> tuple[Gram, int]:
+    """Compute a dear Gram once for many problems, if it fits. Return it, with the bytes that it takes.
+
+    ``order`` puts rows that are used together next to each other, so that reading them is fast.
+    """
+    for source in (gram, gram.rough()):
+        needed = gram.size * round_up(gram.size, WIDTH_MULTIPLE) * source.dtype.itemsize
+        if source.seconds_per_value > DEAR and needed <= budget:
+            values = source.filled(order, Workspace()).values
+            stored = StoredGram(values, source.subset(order)).subset(np.argsort(order))
+            return stored if source is gram else Subset(gram, np.arange(gram.size), rough=stored), needed
+    return gram, 0

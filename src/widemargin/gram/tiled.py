@@ -46,10 +46,7 @@ class TiledGram(Gram):
     def square(self, rows: Array, workspace: Workspace) -> Square:
         pairwise = self._pairwise
         stream = pairwise.rows(self.dtype)
-        if (
-            pairwise.layout.cost * len(rows) * self.dtype.itemsize > _LAZY_PANEL_BYTES
-            or pairwise.layout.carried
-        ):
+        if pairwise.layout.cost * len(rows) * self.dtype.itemsize > _LAZY_PANEL_BYTES or pairwise.layout.carried:
             return self.filled(rows, workspace)
         panel, _ = pairwise.panel(rows, self.dtype)
         space = workspace.matrix(len(rows), panel.norms.shape[1], self.dtype)

@@ -22,9 +22,7 @@ from widemargin.kernels.features import FeatureMap
 
 def number(value: Any, name: str, *, least: float = -math.inf, whole: bool = False) -> Any:
     """Return a kernel's parameter, or say what is wrong with it."""
-    if not (
-        isinstance(value, Integral if whole else Real) and least <= float(value) and math.isfinite(value)
-    ):
+    if not (isinstance(value, Integral if whole else Real) and least <= float(value) and math.isfinite(value)):
         kind = "a whole number" if whole else "a finite number"
         bound = f" of at least {least:g}" if least > -math.inf else ""
         raise ValueError(f"A kernel's {name} must be {kind}{bound}, not {value!r}.")

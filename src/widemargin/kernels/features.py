@@ -95,9 +95,7 @@ class FeatureMap(TransformerMixin, BaseEstimator):
         inputs, names = _check_feature_names_in(self, input_features), []
         for powers, weight in zip(self.monomials_, self.weights_, strict=True):
             root = math.sqrt(weight)
-            factor = (
-                [] if root == 1 and powers else [f"{root:g}" if root.is_integer() else f"sqrt({weight:g})"]
-            )
+            factor = [] if root == 1 and powers else [f"{root:g}" if root.is_integer() else f"sqrt({weight:g})"]
             names.append(" ".join(factor + [inputs[j] + f"^{p}" * (p > 1) for j, p in powers.items()]))
         return np.array(names, dtype=object)
 

@@ -51,9 +51,7 @@ def check_kernel(kernel: Any, X: Any = None) -> KernelCheck:
     values = values.toarray() if sp.issparse(values) else values
     matrix = check_array(values, dtype=[np.float64, np.float32], input_name="the kernel matrix")
     if matrix.shape != (rows, rows):
-        raise ValueError(
-            f"A kernel matrix must be square, here {rows} x {rows}, but its shape is {matrix.shape}."
-        )
+        raise ValueError(f"A kernel matrix must be square, here {rows} x {rows}, but its shape is {matrix.shape}.")
     rounding = float(np.abs(matrix).max()) * (1e-6 if matrix.dtype == np.float32 else 1e-11)
     matrix = matrix.astype(np.float64)
     asymmetry = np.abs(matrix - matrix.T).max(axis=0)

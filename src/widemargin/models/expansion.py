@@ -26,9 +26,7 @@ class Expansion:
     With a precomputed kernel, ``centres`` are the column numbers to read.
     """
 
-    def __init__(
-        self, kernel: AnyKernel, centres: Any, weights: Array, segments: tuple[int, ...] = ()
-    ) -> None:
+    def __init__(self, kernel: AnyKernel, centres: Any, weights: Array, segments: tuple[int, ...] = ()) -> None:
         self.kernel, self.centres, self.weights = kernel, centres, weights
         self.segments = segments or (len(weights),)
         self._packed: dict[np.dtype, list[tuple[Panel, Array]]] = {}
@@ -80,9 +78,7 @@ class Expansion:
     def _error_by_sum(self) -> Array:
         terms = self.weights * np.sqrt(self._pairwise.sensitivity)[:, None]
         # Independent errors add in squares, and those that share a sign add in proportion to the sum.
-        sizes = [
-            _DEVIATIONS / 2 * np.linalg.norm(terms[p], axis=0) + abs(terms[p].sum(0)) for p in self._parts()
-        ]
+        sizes = [_DEVIATIONS / 2 * np.linalg.norm(terms[p], axis=0) + abs(terms[p].sum(0)) for p in self._parts()]
         return np.finfo(FLOAT32).eps * np.array(sizes)
 
     def _parts(self) -> list[slice]:

@@ -93,8 +93,6 @@ class KernelMachine:
     def signs(self, X: Any, finish: Callable[[Array], Array]) -> Array:
         """The same for a ``finish`` that reads only signs, so float32 serves for rows clear of a boundary."""
         batches = self._batches(X)
-        if isinstance(self.expansion.kernel, Linear) or not self.expansion.is_worth_screening(
-            len(batches[0])
-        ):
+        if isinstance(self.expansion.kernel, Linear) or not self.expansion.is_worth_screening(len(batches[0])):
             return self.scores(X, finish)
         return np.concatenate([finish(self._screened_scores(X, rows)) for rows in batches])

@@ -13,37 +13,41 @@ import numpy as np
 
 from widemargin.compute.arrays import Array, inner
 from widemargin.compute.control import Control
-from widemargin.gram.base import Gram
+from widemargin.gram.base import DEAR, Gram
 from widemargin.gram.square import Square, Workspace, add_rows
 from widemargin.solvers import selection, smo
+from widemargin.solvers.direct import Direct, is_small
 from widemargin.solvers.ledger import DEVIATIONS, Ledger
 from widemargin.solvers.pivoting import Pivoting
-from widemargin.solvers.problem import Point, Problem, Start, extremes_of, levels_of, violation_of
+from widemargin.solvers.problem import AIM, Point, Problem, Start, extremes_of, levels_of, violation_of
 
-_AIM = 0.9  # of the tolerance, which leaves room for rounding
 _INNER_REDUCTION = 0.2
 _STEPS_PER_VARIABLE = 10
 _WHOLE = 2048  # active variables that are all worked on at once
-_DEAR = 1e-9  # seconds for a value, above which it pays to keep the block of all active rows
 _MOST_REFINEMENTS = 4
 _MOST_IDLE_ROUNDS = 8
-_PIVOT_SHARE = 0.2  # of the work so far that may be risked on pivoting
+_PIVOT_SHARE = 0.1  # of the work so far that is risked on pivoting, and more as SMO drags on
 _VANISHING = 1e-13  # squared distance between the classes, as a share of the kernel's size
 
 
-def is_small(rows: int, seconds_per_value: float) -> bool:
-    """Whether float32 would save less time than checking it costs."""
-    return rows * rows * seconds_per_value < 1e-3
-
-
 def solve(gram: Gram, problem: Problem, start: Start, control: Control) -> Point:
-    return _Decomposition(gram, problem, start, control).run()
+    if not Direct.suits(gram, problem, control):
+        return _Decomposition(gram, problem, start, control).run()
+    direct = (start.known and start.known.direct) or Direct(gram, problem)
+    point = direct.solve(problem, start.beta, control)
+    if point.status:
+        control.report(1.0)
+        point.direct = direct
+        return point
+    del direct
+    rest = control.part(1.0, max_iter=control.max_iter - point.iterations)
+    return _Decomposition(gram, problem, Start(point.beta, known=point), rest).run().after(point)
 
 
 class _Decomposition:
     def __init__(self, gram: Gram, problem: Problem, start: Start, control: Control) -> None:
         self.problem, self.control, self.beta = problem, control, start.beta.copy()
-        fast = gram if is_small(gram.size, gram.seconds_per_value) else gram.rough()
+        fast = gram if is_small(gram) else gram.rough()
         self.ledger = Ledger(gram, fast, problem, self.beta)
         self.diagonal, self.workspace = gram.diagonal(), Workspace()
         self.copies = np.arange(0, len(self.beta), problem.rows)[:, None]
@@ -57,6 +61,7 @@ class _Decomposition:
             self.ledger.resume(start.known.beta, start.known.scores)
         self.ledger.wake(start.active if control.shrinking else None)
 
+    @np.errstate(over="ignore", invalid="ignore")  # an unbounded problem overflows, which a round then reports
     def run(self) -> Point:
         status = ""
         while not status:
@@ -90,7 +95,7 @@ class _Decomposition:
         if ledger.is_rough and (noise > 100 * max(allowed, 1e-3 * violation) or self._is_stuck()):
             self._leave_float32()
             return ""
-        goal = max(_AIM * allowed, ledger.least_noise() if self.refinements else noise)
+        goal = max(AIM * allowed, ledger.least_noise() if self.refinements else noise)
         if violation <= goal or self._is_stuck():
             return self._conclude(goal + DEVIATIONS * noise * ledger.is_rough)
         self.history.append((self.iterations, violation * self.control.tol / max(allowed, goal)))
@@ -159,12 +164,10 @@ class _Decomposition:
         ledger = self.ledger
         if self.control.shrinking and len(ledger.active) > 256:
             keep = selection.contenders(self.problem, self.beta, ledger.scores, ledger.active, self.extremes)
-            worthwhile = 0.4 if self.whole and ledger.gram.seconds_per_value > _DEAR else 0.8
+            worthwhile = 0.4 if self.whole and ledger.gram.seconds_per_value > DEAR else 0.8
             if np.count_nonzero(keep) < worthwhile * len(keep):
                 ledger.set_aside(~keep)
-                self.chosen = self.chosen[
-                    np.isin(self.chosen % self.problem.rows, ledger.active, kind="table")
-                ]
+                self.chosen = self.chosen[np.isin(self.chosen % self.problem.rows, ledger.active, kind="table")]
 
     def _capacity(self, bytes_per_value: int) -> int:
         """The largest working set whose block fits the budget."""
@@ -177,7 +180,7 @@ class _Decomposition:
         """Pick the working set, and return whether it is the whole active set."""
         ledger = self.ledger
         count, capacity = len(ledger.active) * len(self.copies), self._capacity(ledger.gram.dtype.itemsize)
-        if ledger.gram.seconds_per_value > _DEAR:
+        if ledger.gram.seconds_per_value > DEAR:
             whole, size = 2 * self._free_count() * len(self.copies) + 640, min(max(count // 16, 256), 1024)
         else:
             whole, size = _WHOLE, 2048 if count > 12000 else 1024
@@ -224,9 +227,7 @@ class _Decomposition:
     def _steps_left(self) -> float:
         return self.control.max_iter - self.iterations
 
-    def _commit(
-        self, variables: Array, change: Array, steps: int, seconds: float, effect: Array | None
-    ) -> float:
+    def _commit(self, variables: Array, change: Array, steps: int, seconds: float, effect: Array | None) -> float:
         """Bring the scores up to date with a round. Return the objective's gain for each modelled second."""
         ledger, moved = self.ledger, change.nonzero()[0]
         variables, change = variables[moved], change[moved]
@@ -248,19 +249,16 @@ class _Decomposition:
         chosen = (self.copies + ledger.active).ravel()
         size = min(capacity, max(512, int(1.7 * self._free_count())))
         if len(chosen) > size:
-            free = chosen[
-                (self.beta[chosen] > problem.lower[chosen]) & (self.beta[chosen] < problem.upper[chosen])
-            ]
-            chosen = selection.working_set(
-                problem, self.beta, ledger.scores, ledger.active, self.extremes, free, size
-            )
+            free = chosen[(self.beta[chosen] > problem.lower[chosen]) & (self.beta[chosen] < problem.upper[chosen])]
+            chosen = selection.working_set(problem, self.beta, ledger.scores, ledger.active, self.extremes, free, size)
         rows, values = chosen % problem.rows, ledger.kernel_values
         if ledger.is_rough:
             ledger.recompute(np.unique(rows))
         ledger.kernel_values += len(rows) ** 2
         gradient = problem.target[chosen] - ledger.scores[rows] - self.levels[problem.group[chosen]]
         pivoting = Pivoting(problem, chosen, self.beta, gradient, ledger.exact.filled(rows, self.workspace))
-        pivoting.run(goal, _PIVOT_SHARE * self.work + 0.005, self._steps_left(), self.control)
+        share = min(1.0, _PIVOT_SHARE + self.iterations / (2000 * problem.rows))
+        pivoting.run(goal, share * self.work + 0.005, self._steps_left(), self.control)
         change, self.beta[chosen], self.chosen = pivoting.beta - self.beta[chosen], pivoting.beta, chosen
         seconds = pivoting.seconds + (ledger.kernel_values - values) * ledger.exact.seconds_per_value
         if self._commit(chosen, change, pivoting.steps, seconds, None) <= self.smo_rate:

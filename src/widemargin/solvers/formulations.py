@@ -53,9 +53,7 @@ class NuMargin(Formulation):
     """The closest points of the classes' reduced convex hulls, scaled to put the margin at +-1."""
 
     def __init__(self, signs: Array, weights: Array, total: float, unit: float = 1.0) -> None:
-        problem = _problem(
-            np.zeros(len(signs)), *_signed_bounds(signs, weights), len(signs), total, signs < 0
-        )
+        problem = _problem(np.zeros(len(signs)), *_signed_bounds(signs, weights), len(signs), total, signs < 0)
         self.problem = problem._replace(relative=unit)
 
     def model(self, point: Point) -> tuple[float, float]:
@@ -145,5 +143,5 @@ class OneClass(Formulation):
 
     def model(self, point: Point) -> tuple[float, float]:
         # Rows on the boundary are inliers. At the mean level, tol and rounding would put half of them out.
-        level = max(super().model(point)[1], extremes_of(self.problem, point.beta, point.scores)[0, 0])
+        level = max(super().model(point)[1], extremes_of(self.problem, point.beta, point.scores)[0, 0].item())
         return 1.0, level + 1e-12 * abs(level)

@@ -11,9 +11,15 @@ from widemargin.compute.arrays import FLOAT64, Array, inner
 from widemargin.gram.base import Gram
 from widemargin.solvers.problem import Problem
 
-# Rounding errors add up like a random walk. `verify` tests this allowance against the errors that it sees.
-DEVIATIONS = 6.0
-_SPOT_CHECKS = 32
+DEVIATIONS = 6.0  # rounding errors add up like a random walk, and this many deviations are allowed for
+_HEADROOM = 4.0  # over the largest error that `verify` sees
+_SPOT_CHECKS = 64
+
+
+def rounding_spread(coefficients: Array, sensitivity: Array, dtype: np.dtype, travel: float = 0.0) -> float:
+    """The likely error of a score, over the root of its row's sensitivity. ``travel`` adds that of updates."""
+    weight = inner(coefficients * sensitivity, coefficients) + travel / 8
+    return float(np.finfo(dtype).eps) / 2 * weight**0.5
 
 
 class Ledger:
@@ -94,9 +100,7 @@ class Ledger:
         self.wake(wanted)
 
     def _spread(self, dtype: np.dtype, travel: float) -> float:
-        coefficients = self.problem.by_row(self.beta)
-        weight = inner(coefficients * self._sensitivity, coefficients) + travel / 8
-        return float(np.finfo(dtype).eps) / 2 * weight**0.5
+        return rounding_spread(self.problem.by_row(self.beta), self._sensitivity, dtype, travel)
 
     def noise(self) -> float:
         """The likely rounding error of a typical score."""
@@ -109,8 +113,9 @@ class Ledger:
     def verify(self) -> None:
         """Recompute in float64 each score that, allowing for rounding, could decide the KKT violation."""
         problem, epsilon = self.problem, np.finfo(self.gram.dtype).eps
-        allowance = DEVIATIONS * self._spread(self.gram.dtype, self._travel) * np.sqrt(self._sensitivity)
-        allowance += 2 * epsilon * np.abs(self.scores)
+        # The model takes every kernel value to be as large as the diagonal, so start below it and measure.
+        allowance = self._spread(self.gram.dtype, self._travel) * np.sqrt(self._sensitivity)
+        allowance += 4 * epsilon * np.abs(self.scores)
         rises, falls = self.beta < problem.upper, self.beta > problem.lower
         while True:
             low, high = problem.gradient(self.scores + allowance), problem.gradient(self.scores - allowance)
@@ -122,7 +127,7 @@ class Ledger:
             doubt[:: 1 + problem.rows // _SPOT_CHECKS] = True
             rows = np.flatnonzero(doubt.reshape(-1, problem.rows).any(axis=0) & (allowance > 0))
             worst = (self.recompute(rows) / allowance[rows]).max(initial=0)
-            if worst <= 0.75:
+            if worst * _HEADROOM <= 1:
                 return
             allowance[rows] = 0
-            allowance *= 4 * worst
+            allowance *= 2 * _HEADROOM * worst

@@ -86,9 +86,7 @@ class Pivoting:
 
     def _choose_anchors(self) -> None:
         room = np.minimum(self.upper - self.beta, self.beta - self.lower)
-        self.anchors = np.array(
-            [members[room[members].argmax()] if len(members) else 0 for members in self.groups]
-        )
+        self.anchors = np.array([members[room[members].argmax()] if len(members) else 0 for members in self.groups])
         self.basis = np.arange(0)
 
     def run(self, tol: float, seconds: float, max_steps: float, control: Control) -> bool:

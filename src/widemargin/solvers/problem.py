@@ -19,6 +19,8 @@ from widemargin.compute.arrays import Array, inner
 from widemargin.compute.jit import jit
 from widemargin.models.report import Certificate
 
+AIM = 0.9  # of the tolerance, which leaves room for rounding
+
 
 class Problem(NamedTuple):
     target: Any
@@ -55,6 +57,14 @@ class Point:
     iterations: int = 0
     kernel_values: int = 0
     history: list[tuple[int, float]] = field(default_factory=list)
+    direct: Any = None  # the `Direct` that found it, whose kernel values a related problem can use
+
+    def after(self, earlier: Point) -> Point:
+        """Count in what an earlier stage cost."""
+        self.history = earlier.history + [(earlier.iterations + steps, value) for steps, value in self.history]
+        self.iterations += earlier.iterations
+        self.kernel_values += earlier.kernel_values
+        return self
 
 
 class Start(NamedTuple):
@@ -116,7 +126,7 @@ def certificate(problem: Problem, point: Point, levels: Array | None) -> Certifi
     dual, gap = inner(problem.target + gradient, beta) / 2, np.inf
     if levels is not None:  # a sum of terms that are never negative, so nothing cancels
         excess = gradient - levels[problem.group]
-        gap = inner(np.where(excess > 0, problem.upper, problem.lower) - beta, excess)
+        gap = inner(np.where(excess > 0, problem.upper, np.where(excess < 0, problem.lower, 0.0)) - beta, excess)
     outside = np.maximum(problem.lower - beta, beta - problem.upper).max(initial=0)
     unbalanced = np.abs(np.bincount(problem.group, beta, len(problem.sums)) - problem.sums).max()
     breach = float(max(outside, unbalanced) / (np.abs(beta).max() or 1.0))

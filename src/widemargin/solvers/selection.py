@@ -51,9 +51,7 @@ def working_set(
 
 
 @jit
-def _mark_contenders(
-    problem: Problem, beta: Array, scores: Array, rows: Array, extremes: Array, marks: Array
-) -> None:
+def _mark_contenders(problem: Problem, beta: Array, scores: Array, rows: Array, extremes: Array, marks: Array) -> None:
     target, lower, upper, groups = problem.target, problem.lower, problem.upper, problem.group
     for offset in range(0, len(beta), problem.rows):
         for at in range(len(rows)):

@@ -6,13 +6,15 @@ at once, and optimising only the rows near the boundary, needs few more kernel v
 
 from __future__ import annotations
 
+import itertools
+
 import numpy as np
 
 from widemargin.compute.arrays import Array
 from widemargin.compute.control import Control
 from widemargin.gram.base import Gram
 from widemargin.solvers.decomposition import solve
-from widemargin.solvers.problem import Point, Problem, Start, fill, multipliers
+from widemargin.solvers.problem import Point, Problem, Start, certificate, fill, multipliers
 
 _RATIO = 4
 _SMALLEST_PILOT = 500
@@ -23,47 +25,83 @@ _FEWEST_BOUNDED = 0.08  # of the rows
 def start_near(problem: Problem, beta: Array, excess: Array, known: Point | None = None) -> Start:
     """Start from a guess, given each variable's expected gradient in ``excess`` of its group's level."""
     feasible = fill(problem, beta, excess)
+    if known is not None and known.direct is not None:
+        return Start(feasible, None, known)
     closeness = np.abs(excess).reshape(-1, problem.rows).min(axis=0)
     count = min(problem.rows - 1, max(1000, int(0.7 * np.count_nonzero(beta))))
     unsettled = (feasible != beta) | ((feasible > problem.lower) & (feasible < problem.upper))
-    active = (closeness <= np.partition(closeness, count)[count]) | unsettled.reshape(-1, problem.rows).any(
-        axis=0
-    )
+    active = (closeness <= np.partition(closeness, count)[count]) | unsettled.reshape(-1, problem.rows).any(axis=0)
     return Start(feasible, active, known)
 
 
 def solve_cold(gram: Gram, problem: Problem, control: Control) -> Point:
     """Solve with no earlier solution to go on. The rows must be in random order."""
-    # A start from a pilot is a poor model for its first rounds, so it is not for a fit that may be cut short.
-    roomy = (
-        control.max_iter > 100 * problem.rows
-        and control.seconds_left > 4 * gram.size**2 * gram.seconds_per_value
+    large = problem.rows >= _FEWEST_ROWS and np.isfinite(problem.upper).all()
+    hurried = (
+        control.max_iter < problem.rows or control.seconds_left < 2 * gram.size**2 * gram.rough().seconds_per_value
     )
-    if problem.rows < _FEWEST_ROWS or not roomy or not np.isfinite(problem.upper).all():
-        return solve(gram, problem, _plain_start(problem), control)
+    if large and hurried and not problem.sums.any():
+        return _solve_growing(gram, problem, control)
     sizes = [problem.rows]
-    while sizes[0] >= _RATIO * _SMALLEST_PILOT:
+    while large and not hurried and sizes[0] >= _RATIO * _SMALLEST_PILOT:
         sizes.insert(0, sizes[0] // _RATIO)
-    start, iterations, kernel_values = None, 0, 0
-    for size, following in zip(sizes, sizes[1:], strict=False):
-        sample = _sample(problem, size)
-        rough = control.part(0.0, tol=100 * max(control.tol, 1e-3), max_iter=10 * size, certified=False)
-        pilot = solve(gram.subset(np.arange(size)), sample, start or _plain_start(sample), rough)
-        iterations, kernel_values = iterations + pilot.iterations, kernel_values + pilot.kernel_values
-        bounded = (pilot.beta != 0) & ((pilot.beta == sample.lower) | (pilot.beta == sample.upper))
-        if np.count_nonzero(bounded) < _FEWEST_BOUNDED * size or pilot.status == "degenerate":
-            start = None
+    start = _plain_start(_sample(problem, sizes[0]))
+    spent = Point(start.beta, start.beta)
+    for size, following in itertools.pairwise(sizes):
+        sample, larger = _sample(problem, size), _sample(problem, following)
+        loose = control.part(0.0, tol=_loose(control), max_iter=min(10 * size, control.max_iter // 8), certified=False)
+        pilot = solve(gram.subset(np.arange(size)), sample, start, loose)
+        spent.iterations += pilot.iterations
+        spent.kernel_values += pilot.kernel_values
+        bounded = (pilot.beta == sample.lower) | (pilot.beta == sample.upper)
+        if np.count_nonzero(pilot.beta[bounded]) < _FEWEST_BOUNDED * size or pilot.status == "degenerate":
+            start = _plain_start(problem)
             break
-        support = np.flatnonzero(sample.by_row(pilot.beta))
-        scores = gram.rough().matvec(np.arange(size, following), support, sample.by_row(pilot.beta)[support])
-        kernel_values += len(scores) * len(support)
-        larger = _sample(problem, following)
+        coefficients = sample.by_row(pilot.beta)
+        support = np.flatnonzero(coefficients)
+        scores = gram.rough().matvec(np.arange(size, following), support, coefficients[support])
+        spent.kernel_values += len(scores) * len(support)
         excess = larger.gradient(np.append(pilot.scores, scores)) - multipliers(sample, pilot)[larger.group]
         start = start_near(larger, np.where(excess > 0, larger.upper, larger.lower), excess)
-    point = solve(gram, problem, start or _plain_start(problem), control)
-    point.iterations += iterations
-    point.kernel_values += kernel_values
-    return point
+    return solve(gram, problem, start, control.part(1.0, max_iter=control.max_iter - spent.iterations)).after(spent)
+
+
+def _solve_growing(gram: Gram, problem: Problem, control: Control) -> Point:
+    """For a fit that a limit will probably cut short: solve ever larger samples, each from the last.
+
+    A half-finished solve of all the rows predicts poorly, where a finished one of a sample predicts well.
+    """
+    beta, size, fast = np.zeros(len(problem.target)), _SMALLEST_PILOT // 2, gram.rough()
+    spent = Point(beta, beta)
+    while size < problem.rows:
+        size = 2 * size if 3 * size < problem.rows else problem.rows
+        sample, kept = _prefix(problem, size)
+        scoring = (problem.rows - size) * int(np.count_nonzero(beta)) * fast.seconds_per_value
+        deadline = control.deadline - scoring if beta.any() else np.inf  # the first sample takes a millisecond
+        limits = {"max_iter": control.max_iter - spent.iterations, "deadline": deadline}
+        if size < problem.rows:
+            limits |= {"tol": _loose(control), "certified": False}
+        point = solve(
+            gram.subset(np.arange(size)), sample, Start(beta[kept]), control.part(size / problem.rows / 2, **limits)
+        )
+        spent = point.after(spent)
+        if point.status == "converged" or not beta.any():
+            beta[kept] = point.beta
+        if point.status != "converged":
+            break
+    if size == problem.rows and point.status not in ("max_iter", "max_time"):
+        return point
+    coefficients = problem.by_row(beta)
+    support = np.flatnonzero(coefficients)
+    scores = fast.matvec(np.arange(problem.rows), support, coefficients[support])
+    sampled = Point(beta, scores, point.status, 0, len(scores) * len(support)).after(spent)
+    if size < problem.rows:
+        return sampled
+    return min(point, sampled, key=lambda p: certificate(problem, p, multipliers(problem, p)).primal_objective)
+
+
+def _loose(control: Control) -> float:
+    return 100 * max(control.tol, 1e-3)
 
 
 def _plain_start(problem: Problem) -> Start:
@@ -71,13 +109,18 @@ def _plain_start(problem: Problem) -> Start:
     return Start(fill(problem, beta) if problem.sums.any() else beta)
 
 
+def _prefix(problem: Problem, rows: int) -> tuple[Problem, Array]:
+    """The problem on its first rows, and the variables that belong to those."""
+    kept = (np.arange(0, len(problem.target), problem.rows)[:, None] + np.arange(rows)).ravel()
+    parts = {name: getattr(problem, name)[kept] for name in ("target", "lower", "upper", "group")}
+    return problem._replace(rows=rows, **parts), kept
+
+
 def _sample(problem: Problem, rows: int) -> Problem:
-    """The first rows, with their bounds widened so that each group keeps its total weight."""
+    """The first rows, with their bounds widened as if they stood in for four times as many."""
     if rows == problem.rows:
         return problem
-    kept = (np.arange(0, len(problem.target), problem.rows)[:, None] + np.arange(rows)).ravel()
-    group, room = problem.group[kept], problem.upper - problem.lower
-    present = np.bincount(group, room[kept], len(problem.sums))
-    scale = (np.bincount(problem.group, room) / np.where(present > 0, present, 1))[group]
-    bounds = {"lower": problem.lower[kept] * scale, "upper": problem.upper[kept] * scale}
-    return problem._replace(target=problem.target[kept], group=group, rows=rows, **bounds)
+    sample, share = _prefix(problem, rows)[0], _RATIO * rows / problem.rows
+    whole, present = (np.bincount(p.group, p.upper - p.lower, len(p.sums)) for p in (problem, sample))
+    scale = (share * whole / np.where(present > 0, present, 1))[sample.group]
+    return sample._replace(lower=sample.lower * scale, upper=sample.upper * scale, sums=problem.sums * share)

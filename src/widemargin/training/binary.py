@@ -34,16 +34,25 @@ class Solution:
     sigmoid: tuple[float, float] = (1.0, 0.0)
 
 
-def optimise(gram: Gram, formulation: Formulation, control: Control, warm: Array | None = None) -> Point:
+def train(gram: Gram, formulation: Formulation, control: Control, warm: Array | None = None) -> tuple[Solution, Point]:
     """Solve, starting from the coefficients ``warm`` if there are any."""
     problem = formulation.problem
     if warm is None or not warm.any():
-        return solve_cold(gram, problem, control)
-    beta = formulation.point(warm, np.zeros(gram.size)).beta
-    return solve(gram, problem, Start(fill(problem, beta)), control)
+        point = solve_cold(gram, problem, control)
+    else:
+        point = solve(gram, problem, Start(fill(problem, formulation.point(warm, np.zeros(gram.size)).beta)), control)
+    solution = _conclude(formulation, point)
+    # The model's own certificate has the last word, and can be stricter than the solver's test.
+    if point.status == "converged" and solution.certificate.kkt_violation > control.tol:
+        stricter = control.part(0.0, tol=control.tol / 4, max_iter=control.max_iter - point.iterations)
+        point = solve(gram, problem, Start(point.beta, known=point), stricter).after(point)
+        solution = _conclude(formulation, point)
+        if point.status == "converged" and solution.certificate.kkt_violation > control.tol:
+            solution.status = "precision_limit"
+    return solution, point
 
 
-def conclude(formulation: Formulation, point: Point) -> Solution:
+def _conclude(formulation: Formulation, point: Point) -> Solution:
     problem = formulation.problem
     factor, intercept = formulation.model(point)
     coefficients, scores = problem.by_row(point.beta) * factor, point.scores * factor

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import expit
 
 from widemargin.compute.arrays import Array, inner
 from widemargin.compute.control import Control
+from widemargin.compute.jit import jit
 from widemargin.compute.threads import parallel_map
 from widemargin.gram.base import Gram
 from widemargin.solvers.decomposition import solve
@@ -16,34 +17,42 @@ from widemargin.solvers.formulations import Formulation
 from widemargin.solvers.problem import Point, multipliers
 from widemargin.solvers.starts import start_near
 
-FOLDS = 5
+FOLDS = 3
+_FEWEST_ROWS = 5  # of each class
 _FLATTEST = 1e-3  # scores that carry no signal still order the probabilities
+
+
+@jit
+def _newton(scores: Array, targets: Array, weights: Array, offset: float) -> tuple[float, float]:
+    slope = _FLATTEST
+    for _ in range(100):
+        pull = push = stiff = cross = firm = 0.0
+        for i in range(len(scores)):
+            predicted = 1 / (1 + np.exp(-slope * scores[i] - offset))
+            residual, curvature = (
+                weights[i] * (targets[i] - predicted),
+                weights[i] * predicted * (1 - predicted),
+            )
+            pull, push, firm = pull + residual * scores[i], push + residual, firm + curvature
+            stiff, cross = stiff + curvature * scores[i] ** 2, cross + curvature * scores[i]
+        turn = (firm * pull - cross * push) / (stiff * firm - cross * cross + 1e-12 * firm * firm)
+        turn = max(turn, _FLATTEST - slope)
+        shift = (push - cross * turn) / firm
+        size = max(abs(turn), abs(shift))
+        damping = min(1.0, max(1.0, slope) / size)  # far from the optimum a full step can overshoot
+        slope, offset = slope + damping * turn, offset + damping * shift
+        if size < 1e-5:
+            break
+    return slope, offset
 
 
 def fit_sigmoid(scores: Array, signs: Array, weights: Array) -> tuple[float, float]:
     """Return the slope, which is positive, and offset of the log-odds that best explain the labels."""
-    positive = inner(weights, signs > 0)
-    negative = float(weights.sum()) - positive
-    targets = np.where(signs > 0, (positive + 1) / (positive + 2), 1 / (negative + 2))  # Platt's smoothing
-    mean_target = inner(weights, targets) / (positive + negative)
-    centre = inner(weights, scores) / (positive + negative)
-    scores = scores - centre
-    scale = (inner(weights, scores**2) / (positive + negative)) ** 0.5 or 1.0
-    scores /= scale
-    slope, offset = _FLATTEST, float(np.log(mean_target / (1 - mean_target)))
-    for _ in range(100):
-        predicted = expit(slope * scores + offset)
-        residual, curvature = weights * (targets - predicted), weights * predicted * (1 - predicted)
-        leverage = curvature * scores
-        hessian = np.array([[inner(leverage, scores), leverage.sum()], [leverage.sum(), curvature.sum()]])
-        step = np.linalg.solve(hessian + 1e-12 * np.eye(2), [inner(residual, scores), residual.sum()])
-        if slope + step[0] < _FLATTEST:
-            step = np.array([_FLATTEST - slope, residual.sum() / curvature.sum()])
-        size = float(np.abs(step).max())
-        step *= min(1.0, max(1.0, slope) / (size or 1.0))  # far from the optimum a full step can overshoot
-        slope, offset = slope + float(step[0]), offset + float(step[1])
-        if size < 1e-6:
-            break
+    total, positive = float(weights.sum()), inner(weights, signs > 0)
+    targets = np.where(signs > 0, (positive + 1) / (positive + 2), 1 / (total - positive + 2))  # Platt's smoothing
+    centre, prior = inner(weights, scores) / total, inner(weights, targets) / total
+    scale = (inner(weights, (scores - centre) ** 2) / total) ** 0.5 or 1.0
+    slope, offset = _newton((scores - centre) / scale, targets, weights, math.log(prior / (1 - prior)))
     return slope / scale, offset - slope * centre / scale
 
 
@@ -65,10 +74,11 @@ def calibrate(
     formulation = formulate(np.ones(len(signs), np.bool_))
     factor, intercept = formulation.model(whole)
     scores = whole.scores * factor + intercept
-    if min(np.count_nonzero(signs > 0), np.count_nonzero(signs < 0)) < FOLDS:
+    if min(np.count_nonzero(signs > 0), np.count_nonzero(signs < 0)) < _FEWEST_ROWS:
         return fit_sigmoid(scores, signs, weights), []  # too few rows to hold any out
     folds = np.empty(len(signs), np.int64)
     folds[np.argsort(signs + draws)] = np.arange(len(signs)) % FOLDS
+    at_once = 1 if whole.direct else at_once  # they fill in one block of kernel values
     excess = formulation.problem.gradient(whole.scores)
     excess -= multipliers(formulation.problem, whole)[formulation.problem.group]
 

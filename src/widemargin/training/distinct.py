@@ -91,9 +91,7 @@ class Distinct:
         suspects = np.flatnonzero(repeats)
         if len(suspects):
             later, earlier = members[suspects], members[suspects - 1]
-            repeats[suspects] = X is not None and (targets[later] == targets[earlier]) & _equal_rows(
-                X, later, earlier
-            )
+            repeats[suspects] = X is not None and (targets[later] == targets[earlier]) & _equal_rows(X, later, earlier)
         firsts, member_weights = np.flatnonzero(~repeats), weights[members]
         return cls(members[firsts], np.add.reduceat(member_weights, firsts), members, firsts, member_weights)
 

@@ -11,12 +11,15 @@ from widemargin.compute.arrays import Array
 from widemargin.compute.control import Control
 from widemargin.compute.threads import parallel_map
 from widemargin.gram.base import Gram
+from widemargin.gram.stored import shared
 from widemargin.models.machine import class_pairs
 from widemargin.solvers.formulations import Formulation
-from widemargin.training.binary import Solution, conclude, optimise
+from widemargin.training.binary import Solution, train
 from widemargin.training.calibration import FOLDS, calibrate
 
 _BUDGET_SHARES = 4
+_LEAST_SHARE = 8 << 20  # bytes, even when shared kernel values have taken the whole budget
+_WORTH_SHARING = 6  # pairs
 # Takes the signs and weights of a pair's rows.
 Formulate = Callable[[Array, Array], Formulation]
 
@@ -64,27 +67,28 @@ class PairTraining:
     def run(self, control: Control) -> dict[int, Solution]:
         """Solve the pairs, largest first. Each solution's ``support`` indexes the Gram."""
         pair_of, numbers = split_into_pairs(self.labels, len(self.present)), contested_pairs(self.present)
-        sizes = np.bincount(self.labels, minlength=len(self.present))[
-            np.array(class_pairs(len(self.present)))
-        ]
+        sizes = np.bincount(self.labels, minlength=len(self.present))[np.array(class_pairs(len(self.present)))]
         numbers.sort(key=lambda number: -sizes[:, number].sum())
         # Each pair's share of the budget is fixed, as it would change the result if the threads set it.
-        shares = min(len(numbers), _BUDGET_SHARES)
-        budget = control.budget // shares
-        at_once = max(shares, control.budget // (16 * (int(sizes.sum(axis=0).max()) + 192) ** 2))
+        shares, block_bytes = min(len(numbers), _BUDGET_SHARES), 8 * (int(sizes.sum(axis=0).max()) + 192) ** 2
+        left = control.budget
+        if self.calibration or len(numbers) >= _WORTH_SHARING:
+            self.gram, spent = shared(self.gram, np.argsort(self.labels, kind="stable"), left)
+            left -= spent
+        budget = max(left // shares, min(control.budget // shares, _LEAST_SHARE))
+        at_once = max(shares, left // (2 * block_bytes))
 
-        def train(number: int) -> Solution:
+        def train_pair(number: int) -> Solution:
             return self._train(pair_of(number), control.part(1 / len(numbers), budget=budget))
 
-        return dict(zip(numbers, parallel_map(train, numbers, at_once), strict=True))
+        return dict(zip(numbers, parallel_map(train_pair, numbers, at_once), strict=True))
 
     def _train(self, pair: ClassPair, control: Control) -> Solution:
         gram = self.gram if len(pair.rows) == self.gram.size else self.gram.subset(pair.rows)
         weights = self.weights[pair.rows]
         formulation = self.formulate(pair.signs, weights)
         share = 0.4 if self.calibration else 1.0
-        point = optimise(gram, formulation, control.part(share), self.warm(pair) if self.warm else None)
-        solution = conclude(formulation, point)
+        solution, point = train(gram, formulation, control.part(share), self.warm(pair) if self.warm else None)
         if self.calibration:
             counts, draws = (values[pair.rows] for values in self.calibration)
             solution.sigmoid, folds = calibrate(

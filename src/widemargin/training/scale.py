@@ -5,6 +5,7 @@ import scipy.sparse as sp
 
 from widemargin.compute.arrays import Array, Matrix, frozen, inner
 from widemargin.compute.jit import jit
+from widemargin.compute.layout import SMALL_MATRIX
 from widemargin.compute.packing import moments
 from widemargin.compute.threads import in_slices
 
@@ -17,6 +18,7 @@ def _row_moments(values: Array, starts: Array, stops: Array, centre: float, out:
 
 def scaled_gamma(X: Matrix, rows: Array, weights: Array) -> float:
     """``1 / (n_features * X.var())`` over ``X[rows]``, where a weight counts as repeating its row."""
+    X = X.toarray() if sp.issparse(X) and np.prod(X.shape) <= SMALL_MATRIX else X  # the same bits either way
     width, out = X.shape[1], np.empty((len(rows), 3))
     if sp.issparse(X):
         values, starts, stops = X.data, X.indptr[rows].astype(np.int64), X.indptr[rows + 1].astype(np.int64)
@@ -34,7 +36,7 @@ def scaled_gamma(X: Matrix, rows: Array, weights: Array) -> float:
     variance = squares - total * total
     if magnitudes and not 1e-290 < variance < 1e290:
         raise ValueError(
-            f"The features' variance {'underflows' if variance < 1 else 'overflows'} float64, so gamma='scale' "
-            "is not finite. Scale the features, for example with MaxAbsScaler."
+            f"The dual coefficients or intercepts are not finite on these features: their variance "
+            f"{'underflows' if variance < 1 else 'overflows'} float64. Scale them, for example with MaxAbsScaler."
         )
     return 1 / (width * variance) if magnitudes else 1.0

@@ -1,0 +1,38 @@
+"""Run sections of the benchmark, print their tables and, if asked, put them in the docs."""
+
+import argparse
+import re
+from pathlib import Path
+
+from benchmarks import details, kernel_svms
+
+SECTIONS = {
+    section.__name__: section
+    for section in (
+        kernel_svms.two_classes,
+        kernel_svms.family,
+        details.overheads,
+        details.options,
+        details.known_accuracies,
+    )
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; by default all")
+    parser.add_argument("--data", type=Path, help="a folder of NAME.npz data sets; without it, data is generated")
+    parser.add_argument("--write", type=Path, metavar="PAGE", help="replace the tables in this Markdown page")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.sections) - set(SECTIONS):
+        parser.error(f"no such section: {', '.join(unknown)}")
+    for name in arguments.sections or SECTIONS:
+        text = SECTIONS[name](arguments.data)
+        print(f"\n## {name}{'' if arguments.data else ' (generated stand-ins)'}\n\n{text}", flush=True)
+        if arguments.write:
+            marked = re.compile(f"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
+            arguments.write.write_text(marked.sub(f"\n{text}\n\n", arguments.write.read_text()))
+
+
+if __name__ == "__main__":
+    main()

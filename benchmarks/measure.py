@@ -1,0 +1,67 @@
+"""Timing, peak memory and tables."""
+
+import multiprocessing
+import statistics
+import threading
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+import psutil
+
+
+def seconds(call, patience=3.0, most=200):
+    """The median time of ``call``, which is repeated for about ``patience`` seconds."""
+    times = []
+    while sum(times) < patience and len(times) < most:
+        started = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - started)
+    return statistics.median(times)
+
+
+def peak_mebibytes(call):
+    """How far the process's resident memory rises during ``call``, sampled every 2 ms."""
+    process, done = psutil.Process(), threading.Event()
+    samples = [process.memory_info().rss]
+
+    def watch():
+        while not done.wait(0.002):
+            samples.append(process.memory_info().rss)
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        call()
+    finally:
+        done.set()
+        watcher.join()
+    return (max(*samples, process.memory_info().rss) - samples[0]) / 2**20
+
+
+def fit_cost(fit):
+    """Return the seconds and the peak memory of ``fit``. A slow one runs only once."""
+    started = time.perf_counter()
+    memory = peak_mebibytes(fit)
+    first = time.perf_counter() - started
+    return first if first > 8 else seconds(fit), memory
+
+
+def isolated(function, *arguments):
+    """Call ``function`` in a new process, so that no library inherits another's threads or memory."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def figure(value):
+    return f"{value:,.0f}" if value >= 100 else f"{value:#.2g}".rstrip(".") if value < 10 else f"{value:.0f}"
+
+
+def mean_row(columns, width):
+    """A last row with the geometric means of some columns, given as ``{position: ratios}``."""
+    means = {at: f"**{figure(statistics.geometric_mean(ratios))}**" for at, ratios in columns.items()}
+    return ["**Geometric mean**", *(means.get(at, "") for at in range(1, width))]
+
+
+def table(header, rows):
+    lines = [header, ["---"] + ["--:"] * (len(header) - 1), *rows]
+    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)

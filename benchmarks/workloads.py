@@ -1,0 +1,47 @@
+"""What is timed. The kernel is RBF with gamma="scale", and C is 1, unless a workload says otherwise."""
+
+from dataclasses import dataclass, field
+
+from benchmarks.data import Data
+
+
+@dataclass(frozen=True)
+class Workload:
+    title: str
+    data: Data
+    estimator: str = "SVC"
+    parameters: dict = field(default_factory=dict)
+    in_means: bool = True
+
+
+MAGIC, COVERTYPE = Data("magic", "std"), Data("covtype50k", "std", labels="2")
+NEWS = Data("news20", "tfidf", 5000, sparse=True)
+PARITY, DIGITS = Data("mnist", "pixels", 20000, labels="parity"), Data("mnist", "pixels", 20000)
+CADATA, LETTER = Data("cadata", "std", labels="real"), Data("letter", "std")
+
+TWO_CLASSES = [
+    Workload("svmguide1, C=2", Data("svmguide1", "std"), parameters={"C": 2}),
+    Workload("magic, C=10", MAGIC, parameters={"C": 10}),
+    Workload("magic, C=1000", MAGIC, parameters={"C": 1000}),
+    Workload("a9a, dense", Data("a9a")),
+    Workload("ijcnn1, C=32, gamma=2", Data("ijcnn1"), parameters={"C": 32, "gamma": 2}),
+    Workload("covtype50k, C=10", COVERTYPE, parameters={"C": 10}),
+    Workload("electricity", Data("electricity", "std")),
+    Workload("skin", Data("skin", "std")),
+    Workload("mnist parity, C=10", PARITY, parameters={"C": 10}),
+    Workload("magic, cubic", MAGIC, parameters={"kernel": "poly", "coef0": 1}),
+    Workload("heart_scale (not in means)", Data("heart_scale"), in_means=False),
+]
+
+FAMILY = [
+    Workload("SVC, letter, C=10", LETTER, parameters={"C": 10}),
+    Workload("SVC, mnist, C=10", DIGITS, parameters={"C": 10}),
+    Workload("SVC, a9a, CSR", Data("a9a", sparse=True)),
+    Workload("SVC, w8a, CSR", Data("w8a", sparse=True)),
+    Workload("SVC, connect4, CSR", Data("connect4", sparse=True)),
+    Workload("SVC, news20, CSR", NEWS),
+    Workload("NuSVC, magic, nu=0.4", MAGIC, "NuSVC", {"nu": 0.4}),
+    Workload("SVR, cadata", CADATA, "SVR"),
+    Workload("NuSVR, kin40k", Data("kin40k", "std", 16000, labels="real"), "NuSVR"),
+    Workload("OneClassSVM, covtype50k, nu=0.1", COVERTYPE, "OneClassSVM", {"nu": 0.1}),
+]

@@ -1,0 +1,101 @@
+import hashlib
+import json
+import os
+import struct
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_array_equal
+from sklearn.base import clone
+
+from tests.problems import noisy
+from widemargin import SVC, SVR, NuSVC, NuSVR, OneClassSVM, load, save
+from widemargin.formats.model_file import MAGIC
+from widemargin.kernels import RBF, Linear
+
+MODELS = [
+    SVC(probability=True, class_weight={0: 2.0}),
+    SVC(C=np.inf, gamma=2),
+    NuSVC(kernel=1 + RBF(sigma=2) * Linear()),
+    SVR(kernel="linear"),
+    NuSVR(),
+    OneClassSVM(),
+]
+
+
+@pytest.fixture
+def path(tmp_path):
+    save(SVC().fit(*noisy()), tmp_path / "a.model")
+    return tmp_path / "a.model"
+
+
+def forge(path, edit):
+    """Change a file's header, and give it a checksum that matches."""
+    content, start = path.read_bytes(), len(MAGIC) + 12
+    end = start + struct.unpack("<Q", content[start - 8 : start])[0]
+    header = json.loads(content[start:end])
+    edit(header)
+    text = json.dumps(header).encode()
+    body = content[: start - 8] + struct.pack("<Q", len(text)) + text + content[end:-32]
+    path.write_bytes(body + hashlib.sha256(body).digest())
+
+
+@pytest.mark.parametrize("model", MODELS, ids=lambda model: type(model).__name__)
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array, lambda X: pd.DataFrame(X, columns=list("abcd"))])
+def test_a_loaded_model_is_the_saved_one(model, form, tmp_path):
+    X, y = noisy(classes=3)
+    model = clone(model).fit(X := form(X), y)
+    save(model, tmp_path / "m")
+    loaded = load(tmp_path / "m")
+    for method in ("predict", "decision_function", "predict_proba"):
+        if hasattr(model, method):
+            assert_array_equal(getattr(loaded, method)(X), getattr(model, method)(X))
+    assert (repr(loaded), loaded.fit_report_, set(vars(loaded))) == (repr(model), model.fit_report_, set(vars(model)))
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda content: content[:-100], "truncated"),
+        (lambda content: content[:14], "truncated"),
+        (lambda content: content[:500] + bytes([content[500] ^ 1]) + content[501:], "altered"),
+        (lambda content: MAGIC + b"\x63" + content[len(MAGIC) + 1 :], "newer"),
+        (lambda content: b"\x80\x04pickle", "not a widemargin model"),
+    ],
+)
+def test_a_damaged_file_is_refused(path, damage, message):
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(ValueError, match=message):
+        load(path)
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda header: header["fitted"].update(n_features_in_=2**31 - 1),
+        lambda header: header["fitted"]["support_vectors_"].update(shape=[2**31 - 1, 2**31 - 1]),
+        lambda header: header["fitted"]["dual_coef_"].update(shape=[1, 3]),
+        lambda header: header["fitted"]["dual_coef_"].update(array="|O"),
+        lambda header: header["fitted"].update(predict=1),
+        lambda header: header.update({"class": "Popen"}),
+    ],
+)
+def test_a_forged_file_is_refused(path, edit):
+    forge(path, edit)
+    with pytest.raises(ValueError, match="valid model"):
+        load(path)
+
+
+def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
+    def full_disk(_):
+        raise OSError("No space left on device")
+
+    before = path.read_bytes()
+    with pytest.raises(ValueError, match="holds no code"):
+        save(SVC(kernel=lambda A, B: A @ B.T).fit(*noisy()), path)
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        save(SVR().fit(*noisy()), path)
+    assert (list(path.parent.iterdir()), path.read_bytes()) == ([path], before)

@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose
+
+from tests.problems import counts, noisy, rbf
+from widemargin.gram.binding import bind
+from widemargin.gram.square import Workspace, add_rows
+from widemargin.gram.stored import shared
+from widemargin.kernels import RBF
+
+ROWS = 700
+DATA = {
+    "dense": lambda: noisy(ROWS, 7)[0] + 100,
+    "float32": lambda: noisy(ROWS, 7)[0].astype(np.float32),
+    "mostly constant": lambda: counts(ROWS, 120, 8).toarray() + 3,
+    "banded": lambda: counts(ROWS, 500, 70).toarray() / 3,
+    "sparse": lambda: counts(ROWS, 400, 8),
+    "wide": lambda: counts(ROWS, 5000, 60) / 3,
+}
+
+
+def build(name):
+    X = DATA.get(name, DATA["dense"])()
+    dense = (X.toarray() if sp.issparse(X) else X).astype(float)
+    matrix, chosen = rbf(dense, dense, 0.2), np.random.default_rng(0).permutation(ROWS)[:-20]
+    if name == "precomputed":
+        gram = bind("precomputed", matrix, chosen)
+    elif name in DATA:
+        gram = bind(RBF(0.2), X, chosen)
+    else:
+        gram = bind(lambda A, B: rbf(A, B, 0.2), X, chosen)
+    if name == "shared":
+        gram, spent = shared(gram, np.arange(gram.size)[::-1], 1 << 30)
+        assert spent
+    return gram, matrix[np.ix_(chosen, chosen)]
+
+
+@pytest.mark.parametrize("view", ["whole", "subset", "rough"])
+@pytest.mark.parametrize("name", [*DATA, "precomputed", "callable", "shared"])
+def test_gram_contract(name, view):
+    (gram, matrix), random = build(name), np.random.default_rng(1)
+    if view == "subset":
+        kept = random.permutation(gram.size)[:400]
+        gram, matrix = gram.subset(kept), matrix[np.ix_(kept, kept)]
+    gram = gram.rough() if view == "rough" else gram
+    error = 6 * np.finfo(gram.dtype).eps * gram.sensitivity().max()
+    assert error < (1e-3 if view == "rough" else 1e-12)
+    rows, columns = random.integers(gram.size, size=301), random.integers(gram.size, size=531)
+    assert gram.size == len(matrix)
+    assert_allclose(gram.diagonal(), matrix.diagonal(), atol=error)
+    assert_allclose(gram.block(rows, columns), matrix[np.ix_(rows, columns)], atol=error)
+    for weights in (random.normal(size=531), random.normal(size=(531, 3))):
+        expected = matrix[np.ix_(rows, columns)] @ weights
+        assert_allclose(gram.matvec(rows, columns, weights), expected, atol=30 * error)
+    assert (gram.matvec(rows, columns[:0], np.zeros(0)) == 0).all()
+    for square in (gram.square(rows, Workspace()), gram.filled(rows, Workspace())):
+        weights, out = random.normal(size=301), np.zeros(301)
+        add_rows(square, weights, out)
+        assert_allclose(out, matrix[np.ix_(rows, rows)] @ weights, atol=30 * error)
