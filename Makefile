@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test demo bench format
+.PHONY: test demo bench format pictures
 
 .venv/installed-%: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
@@ -18,6 +18,9 @@ test: .venv/installed-dev
 format: .venv/installed-dev
 	$(BIN)/ruff check --fix-only --quiet .
 	$(BIN)/ruff format .
+
+pictures: .venv/installed-dev
+	KEEP_PICTURES=1 $(BIN)/pytest -q tests/test_docs.py -k guide
 
 demo: .venv/installed-base
 	$(BIN)/python examples/demo.py

@@ -4,13 +4,17 @@ import argparse
 import re
 from pathlib import Path
 
-from benchmarks import details, kernel_svms
+from benchmarks import details, kernel_machines, kernel_svms, linear_models
 
 SECTIONS = {
     section.__name__: section
     for section in (
         kernel_svms.two_classes,
         kernel_svms.family,
+        linear_models.linear,
+        linear_models.linear_kernel,
+        linear_models.linear_scale,
+        kernel_machines.ridge_and_logistic,
         details.overheads,
         details.options,
         details.known_accuracies,

@@ -45,3 +45,14 @@ FAMILY = [
     Workload("NuSVR, kin40k", Data("kin40k", "std", 16000, labels="real"), "NuSVR"),
     Workload("OneClassSVM, covtype50k, nu=0.1", COVERTYPE, "OneClassSVM", {"nu": 0.1}),
 ]
+
+LINEAR = [
+    Workload("magic, C=10", MAGIC, parameters={"C": 10}),
+    Workload("magic, raw", Data("magic")),
+    Workload("adult", Data("adult", "std")),
+    Workload("ijcnn1", Data("ijcnn1")),
+    Workload("covtype50k", COVERTYPE),
+    Workload("w8a, CSR", Data("w8a", sparse=True)),
+    Workload("news20, CSR, 20 classes", Data("news20", "tfidf", sparse=True)),
+    Workload("mnist parity", PARITY),
+]

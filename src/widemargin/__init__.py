@@ -5,8 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from widemargin import kernels as kernels
+    from widemargin import losses as losses
     from widemargin.errors import NotSeparableError as NotSeparableError
     from widemargin.estimators.certification import certify as certify
+    from widemargin.estimators.kernel_logistic import KernelLogisticRegression as KernelLogisticRegression
+    from widemargin.estimators.linear import LinearSVC as LinearSVC
+    from widemargin.estimators.linear import LinearSVR as LinearSVR
+    from widemargin.estimators.linear import LogisticRegression as LogisticRegression
+    from widemargin.estimators.perceptron import KernelPerceptron as KernelPerceptron
+    from widemargin.estimators.ridge import KernelRidge as KernelRidge
+    from widemargin.estimators.ridge import KernelRidgeCV as KernelRidgeCV
     from widemargin.estimators.single import SVR as SVR
     from widemargin.estimators.single import NuSVR as NuSVR
     from widemargin.estimators.single import OneClassSVM as OneClassSVM
@@ -24,19 +32,23 @@ __version__ = "0.1.0"
 _MODULES = {
     "errors": ["NotSeparableError"],
     "estimators.certification": ["certify"],
+    "estimators.linear": ["LinearSVC", "LinearSVR", "LogisticRegression"],
+    "estimators.kernel_logistic": ["KernelLogisticRegression"],
+    "estimators.perceptron": ["KernelPerceptron"],
+    "estimators.ridge": ["KernelRidge", "KernelRidgeCV"],
     "estimators.single": ["NuSVR", "OneClassSVM", "SVR"],
     "estimators.svc": ["NuSVC", "SVC"],
     "formats.model_file": ["load", "save"],
     "kernels": ["check_kernel"],
     "models.report": ["Certificate", "FitReport"],
 }
-_SUBMODULES = ["kernels"]
+_SUBMODULES = ["kernels", "losses"]
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 __all__ = sorted([*_HOMES, *_SUBMODULES])
 
 
 def __getattr__(name: str) -> Any:
-    if name in _SUBMODULES:
+    if name in (*_SUBMODULES, "plot"):  # plot needs an extra, so `import *` leaves it out
         return import_module(f"widemargin.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'widemargin' has no attribute {name!r}")

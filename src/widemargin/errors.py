@@ -1,5 +1,22 @@
 """The exceptions that callers may want to catch by name."""
 
+from importlib import import_module
+from types import ModuleType
+
 
 class NotSeparableError(ValueError):
     """A hard margin was asked for, but no boundary separates the classes."""
+
+
+class MissingExtraError(ImportError):
+    """A feature needs a package that is not installed."""
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise MissingExtraError(
+            f"This needs {module.split('.')[0]}, which comes with widemargin's '{extra}' extra. In your clone of "
+            f"widemargin, run: pip install '.[{extra}]'"
+        ) from error

@@ -10,16 +10,60 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from numpy.testing import assert_array_equal
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import cross_val_score
 
-from tests.problems import blobs, noisy
-from widemargin import SVC, SVR, NuSVC, NuSVR, OneClassSVM, certify
+from tests.problems import blobs, noisy, wavy
+from widemargin import (
+    SVC,
+    SVR,
+    KernelLogisticRegression,
+    KernelRidge,
+    LinearSVC,
+    LinearSVR,
+    LogisticRegression,
+    NuSVC,
+    NuSVR,
+    OneClassSVM,
+    certify,
+)
 from widemargin.compute import control
 
 MODELS = [SVC(), NuSVC(nu=0.8), SVR(), NuSVR(), OneClassSVM()]
+OTHERS = [
+    LinearSVC(loss="hinge"),
+    LinearSVR(),
+    LogisticRegression(),
+    KernelLogisticRegression(),
+    KernelRidge(kernel="rbf"),
+]
 each_model = pytest.mark.parametrize("model", MODELS, ids=repr)
+
+
+@pytest.mark.parametrize("model", OTHERS, ids=repr)
+@pytest.mark.parametrize(("limit", "value"), [("max_iter", 1), ("max_time", 0.0)])
+def test_the_other_solvers_have_the_same_limits(model, limit, value):
+    (X, y), model = wavy(3000), clone(model).set_params(**{limit: value})
+    y = y > 0 if is_classifier(model) else y
+    with pytest.warns(ConvergenceWarning, match=limit):
+        model.fit(X, y)
+    assert model.fit_report_.status == limit
+    assert certify(model, X, y).primal_objective == pytest.approx(model.fit_report_.primal_objective)
+
+
+@pytest.mark.parametrize("model", [LinearSVC(), LogisticRegression(), KernelLogisticRegression()], ids=repr)
+def test_the_other_solvers_start_warm(model):
+    (X, y), model = noisy(3000, classes=3), clone(model).set_params(warm_start=True)
+    assert model.fit(X, y).fit_report_.iterations > model.fit(X, y).fit_report_.iterations
+
+
+@pytest.mark.parametrize("model", OTHERS, ids=repr)
+def test_the_other_solvers_give_the_same_bytes_on_any_threads(model):
+    X, y = noisy(*(2500, 4) if hasattr(model, "kernel") else (30_000, 40), classes=3)
+    with ThreadPoolExecutor(3) as pool:
+        fits = list(pool.map(lambda n_jobs: clone(model).set_params(n_jobs=n_jobs).fit(X, y), (1, 2, 5)))
+    assert len({getattr(fit, "dual_coef_" if hasattr(fit, "kernel") else "coef_").tobytes() for fit in fits}) == 1
 
 
 @each_model

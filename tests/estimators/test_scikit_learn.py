@@ -8,7 +8,20 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from tests.problems import blobs
-from widemargin import SVC, SVR, NuSVC, NuSVR, OneClassSVM
+from widemargin import (
+    SVC,
+    SVR,
+    KernelLogisticRegression,
+    KernelPerceptron,
+    KernelRidge,
+    KernelRidgeCV,
+    LinearSVC,
+    LinearSVR,
+    LogisticRegression,
+    NuSVC,
+    NuSVR,
+    OneClassSVM,
+)
 from widemargin.kernels import RBF
 
 
@@ -26,6 +39,15 @@ def expected_failures(estimator):
         SVR(),
         NuSVR(),
         OneClassSVM(),
+        LinearSVC(),
+        LinearSVC(loss="hinge"),
+        LinearSVR(),
+        LogisticRegression(),
+        KernelRidge(),
+        KernelRidge(kernel="rbf", fit_intercept=True),
+        KernelRidgeCV(kernel="rbf"),
+        KernelLogisticRegression(),
+        KernelPerceptron(),
         SVC(kernel="linear"),
         SVC(kernel="precomputed"),
         SVR(kernel=RBF(0.1)),

@@ -11,7 +11,22 @@ from numpy.testing import assert_array_equal
 from sklearn.base import clone
 
 from tests.problems import noisy
-from widemargin import SVC, SVR, NuSVC, NuSVR, OneClassSVM, load, save
+from widemargin import (
+    SVC,
+    SVR,
+    KernelLogisticRegression,
+    KernelPerceptron,
+    KernelRidge,
+    KernelRidgeCV,
+    LinearSVC,
+    LinearSVR,
+    LogisticRegression,
+    NuSVC,
+    NuSVR,
+    OneClassSVM,
+    load,
+    save,
+)
 from widemargin.formats.model_file import MAGIC
 from widemargin.kernels import RBF, Linear
 
@@ -22,6 +37,13 @@ MODELS = [
     SVR(kernel="linear"),
     NuSVR(),
     OneClassSVM(),
+    LinearSVC(),
+    LinearSVR(),
+    LogisticRegression(),
+    KernelRidge(),
+    KernelRidgeCV(kernel="rbf"),
+    KernelLogisticRegression(n_centers=20),
+    KernelPerceptron(gamma=3),
 ]
 
 

@@ -68,6 +68,7 @@ class Control:
     budget: int = 200 << 20  # bytes of kernel values
     shrinking: bool = True
     certified: bool = True  # False for a pilot, whose result is only a starting point
+    separable: bool = False  # whether a hard margin is already known to exist
     progress: Progress = field(default_factory=Progress)
     share: float = 1.0
     _reported: float = 0.0
@@ -78,6 +79,14 @@ class Control:
     @property
     def seconds_left(self) -> float:
         return self.deadline - time.monotonic()
+
+    def limit_reached(self, iterations: int) -> str:
+        return "max_iter" if iterations >= self.max_iter else "max_time" * (self.seconds_left <= 0)
+
+    def report_error(self, error: float, name: str) -> None:
+        """Report the progress of an error that falls from about 1 to ``tol``."""
+        tol = min(max(self.tol, 1e-16), 0.5)
+        self.report(math.log(min(1.0, max(tol, error))) / math.log(tol), f"{name} {error:.2g}")
 
     def report(self, done: float, note: str = "") -> None:
         """Say what fraction of this problem is solved. It is also where a cancelled helper stops."""

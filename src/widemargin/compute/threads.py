@@ -9,6 +9,7 @@ import os
 import queue
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -151,3 +152,23 @@ def in_slices(function: Callable[[slice], object], count: int, seconds: float, g
     pieces = free * max(each, int(seconds / (free * _SLICE_SECONDS)))
     step = grain * max(1, -(-count // (pieces * grain)))
     parallel_map(function, [slice(start, min(start + step, count)) for start in range(0, count, step)])
+
+
+def may_use_every_core() -> bool:
+    return _local.limit >= _cores() and len(_pool.working) <= 1
+
+
+def in_background(function: Callable[[], Result], while_waiting: Callable[[], None]) -> Result:
+    """Wait for a call that cannot be interrupted. On Ctrl-C it is left to finish unseen."""
+    future: Future[Result] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(function())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="widemargin", daemon=True).start()
+    while not wait([future], 0.1).done:
+        while_waiting()
+    return future.result()

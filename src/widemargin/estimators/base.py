@@ -7,6 +7,7 @@ import functools
 import time
 import warnings
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from numbers import Integral, Real
 from typing import Any, Self
@@ -25,15 +26,16 @@ from widemargin.models.report import Certificate, FitReport
 POSITIVE = Interval(Real, 0, None, closed="neither")
 NON_NEGATIVE = Interval(Real, 0, None, closed="left")
 
+_BEST = " The model is the best so far, and its kkt_violation is {report.kkt_violation:.3g}."
 _CAUSES = {
     "max_iter": "Solver terminated early (max_iter={model.max_iter}).  Consider pre-processing your data with "
-    "StandardScaler or MinMaxScaler. Or raise max_iter, or remove the limit with -1.",
-    "max_time": "Solver terminated early (max_time={model.max_time}). Raise max_time, or go on with warm_start.",
-    "precision_limit": (
-        "Solver reached the limit of float64 precision before tol={model.tol}. Scale the features, for example "
-        "with StandardScaler, lower C, gamma or degree, or raise tol."
-    ),
+    "StandardScaler or MinMaxScaler. Or raise max_iter, or remove the limit with -1." + _BEST,
+    "max_time": "Solver terminated early (max_time={model.max_time}). Raise max_time." + _BEST,
+    "precision_limit": "Solver reached the limit of float64 precision before tol={model.tol}. Scale the features, "
+    "for example with StandardScaler, regularise more, lower gamma or degree, or raise tol." + _BEST,
     "degenerate": "The classes overlap too much for this nu to leave any margin. Raise nu, or change the kernel.",
+    "not_separated": "The perceptron did not separate the classes in max_iter={model.max_iter} passes, and they may "
+    "not be separable with this kernel. Use average=True or a soft-margin SVC, or raise max_iter.",
 }
 
 
@@ -64,22 +66,26 @@ class Estimator(BaseEstimator, ABC):
         sample_weight : array-like of shape (n_samples,), optional
             Multiplies each row's loss: an integer equals repeating the row, and zero equals removing it.
         """
+        previous = self if getattr(self, "warm_start", False) and hasattr(self, "fit_report_") else None
+        self._update(lambda draft, control: draft._fit(X, y, sample_weight, control, previous), afresh=True)
+        report = self.fit_report_
+        if report.status != "converged":
+            warnings.warn(_CAUSES[report.status].format(model=self, report=report), ConvergenceWarning, stacklevel=2)
+        return self
+
+    def _update(self, learn: Callable[[Any, Control], FitReport], *, afresh: bool) -> Self:
+        """Let ``learn`` work on a copy, which replaces this estimator's state only once it is whole."""
         started = time.perf_counter()
         self._validate_params()
         draft = object.__new__(type(self))
-        draft.__dict__.update({name: value for name, value in vars(self).items() if not is_fitted_name(name)})
-        previous = self if getattr(self, "warm_start", False) and hasattr(self, "fit_report_") else None
-        limits = {"n_jobs": self.n_jobs, "max_time": self.max_time, "verbose": bool(self.verbose)}
-        with running(type(self).__name__, **limits) as control:
-            control.tol, control.max_iter = self.tol, self.max_iter if self.max_iter >= 0 else np.inf
-            report = draft._fit(X, y, sample_weight, control, previous)
+        draft.__dict__.update({name: v for name, v in vars(self).items() if not (afresh and is_fitted_name(name))})
+        limits = {"tol": getattr(self, "tol", 0.0), "max_iter": self.max_iter if self.max_iter >= 0 else np.inf}
+        name, verbose = type(self).__name__, bool(self.verbose)
+        with running(name, n_jobs=self.n_jobs, max_time=self.max_time, verbose=verbose, **limits) as control:
+            report = learn(draft, control)
             draft._restore()
         draft.fit_report_ = dataclasses.replace(report, seconds=time.perf_counter() - started)
         self.__dict__ = draft.__dict__
-        if report.status != "converged":
-            state = f" The model is the best so far, with a KKT violation of {report.kkt_violation:.3g}."
-            cause = _CAUSES[report.status].format(model=self)
-            warnings.warn(cause + state * (report.status != "degenerate"), ConvergenceWarning, stacklevel=2)
         return self
 
     @abstractmethod
@@ -111,7 +117,8 @@ class Estimator(BaseEstimator, ABC):
             return X, y
         if y is None and not self.__sklearn_tags__().target_tags.required:
             return canonical(validate_data(self, X, **MATRIX_FORMAT)), None
-        X, y = validate_data(self, X, y, **MATRIX_FORMAT)
+        multi_output = self.__sklearn_tags__().target_tags.multi_output
+        X, y = validate_data(self, X, y, multi_output=multi_output, **MATRIX_FORMAT)
         return canonical(X), y
 
     def _query(self, X: Any) -> Any:

@@ -10,17 +10,15 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 from sklearn.base import clone
-from sklearn.utils import _safe_indexing, check_consistent_length, column_or_1d
+from sklearn.utils import _safe_indexing, check_consistent_length, check_random_state, column_or_1d
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import _num_samples, check_is_fitted
 
 from widemargin import kernels
 from widemargin.compute.arrays import Array
-from widemargin.compute.control import Control
-from widemargin.compute.memory import budget_bytes
-from widemargin.estimators.base import NON_NEGATIVE, POSITIVE, Estimator
-from widemargin.gram.base import Gram
-from widemargin.gram.binding import PRECOMPUTED, AnyKernel, bind
+from widemargin.compute.memory import require_room
+from widemargin.estimators.base import NON_NEGATIVE, Estimator
+from widemargin.gram.binding import PRECOMPUTED, AnyKernel
 from widemargin.models.expansion import Expansion
 from widemargin.models.machine import KernelMachine
 from widemargin.training.distinct import Distinct
@@ -34,7 +32,10 @@ NAMED_KERNELS: dict[str, Callable[[float, int, float], kernels.Kernel]] = {
     "laplacian": lambda gamma, degree, coef0: kernels.Laplacian(gamma),
     "chi2": lambda gamma, degree, coef0: kernels.ChiSquared(gamma),
 }
-_FEWEST_ROUGH_ROWS = 1500
+N_CENTERS: dict[str, list[Any]] = {
+    "n_centers": [Interval(Integral, 1, None, closed="left"), None],
+    "random_state": ["random_state"],
+}
 
 
 class KernelEstimator(Estimator):
@@ -43,8 +44,6 @@ class KernelEstimator(Estimator):
         "degree": [Interval(Integral, 0, None, closed="left")],
         "gamma": [StrOptions({"scale", "auto"}), NON_NEGATIVE],
         "coef0": [Interval(Real, None, None, closed="neither")],
-        "cache_size": [POSITIVE],
-        "shrinking": ["boolean"],
     }
     kernel_: AnyKernel
     support_: Array
@@ -53,7 +52,7 @@ class KernelEstimator(Estimator):
     intercept_: Array
 
     def _training_data(self, X: Any, y: Any) -> tuple[Any, Any]:
-        if _is_function(self.kernel) and not _is_numeric_table(X):  # such as strings, for a string kernel
+        if is_function(self.kernel) and not _is_numeric_table(X):  # such as strings, for a string kernel
             check_consistent_length(X, y)
             return X, None if y is None else column_or_1d(y, warn=True)
         if self.kernel == PRECOMPUTED and sp.issparse(X):
@@ -76,16 +75,20 @@ class KernelEstimator(Estimator):
         comparable = self.kernel != PRECOMPUTED and hasattr(self, "n_features_in_")
         return Distinct.of(X if comparable else None, targets, weights)
 
-    def _bind(self, X: Any, distinct: Distinct, control: Control) -> Gram:
-        """Settle the kernel's parameters, and return its Gram on the distinct rows."""
-        control.budget, control.shrinking = budget_bytes(self.cache_size), getattr(self, "shrinking", True)
+    def _resolve_kernel(self, X: Any, distinct: Distinct) -> AnyKernel:
         if isinstance(self.kernel, kernels.Kernel):
-            self.kernel_ = clone(self.kernel)
-        elif callable(self.kernel) or self.kernel == PRECOMPUTED:
-            self.kernel_ = self.kernel
-        else:
-            self.kernel_ = NAMED_KERNELS[self.kernel](self._gamma_for(X, distinct), self.degree, self.coef0)
-        return bind(self.kernel_, X, distinct.rows, rough_first=len(distinct.rows) > _FEWEST_ROUGH_ROWS)
+            return clone(self.kernel)
+        if callable(self.kernel) or self.kernel == PRECOMPUTED:
+            return self.kernel
+        return NAMED_KERNELS[self.kernel](self._gamma_for(X, distinct), self.degree, self.coef0)
+
+    def _centres(self, rows: int) -> Array | None:
+        """Which of the distinct rows are Nystrom centres, or None if the fit is exact."""
+        count = getattr(self, "n_centers", None)
+        if count is None or count >= rows:
+            return None
+        require_room(48.0 * count**2, f"A fit with n_centers={count:,}", "Use fewer centres.")
+        return check_random_state(self.random_state).choice(rows, count, replace=False)
 
     def _gamma_for(self, X: Any, distinct: Distinct) -> float:
         if self.gamma == "scale" and self.kernel != "linear":
@@ -102,7 +105,7 @@ class KernelEstimator(Estimator):
             self.support_vectors_ = X[support].astype(np.float64, copy=False)
         else:
             self.support_vectors_ = _safe_indexing(X, support)
-        self.dual_coef_ = type(X)(weights) if sp.issparse(X) and not _is_function(self.kernel) else weights
+        self.dual_coef_ = type(X)(weights) if sp.issparse(X) and not is_function(self.kernel) else weights
 
     def _dense_dual_coef(self) -> Array:
         return self.dual_coef_.toarray() if sp.issparse(self.dual_coef_) else np.asarray(self.dual_coef_)
@@ -110,13 +113,16 @@ class KernelEstimator(Estimator):
     def _segments(self) -> tuple[int, ...]:
         return ()
 
+    def _centres_of_machine(self) -> Any:
+        return self.support_ if self.kernel_ == PRECOMPUTED else self.support_vectors_
+
     def _build_machine(self) -> KernelMachine:
-        centres = self.support_ if self.kernel_ == PRECOMPUTED else self.support_vectors_
+        centres = self._centres_of_machine()
         segments, count = self._segments(), len(self.support_)
         outputs = len(segments) - 1 if segments else len(self.intercept_)
         # Compiled code trusts these shapes, and they may come from a file.
         expected: list[tuple[Any, ...]] = [
-            (self.dual_coef_.shape, (outputs, count)),
+            (self._dense_dual_coef().shape, (outputs, count)),
             (np.shape(self.intercept_), (math.comb(len(segments), 2) or outputs,)),
             (sum(map(abs, segments)), sum(segments), count if segments else 0),
         ]
@@ -168,7 +174,7 @@ class KernelEstimator(Estimator):
         return tags
 
 
-def _is_function(kernel: Any) -> bool:
+def is_function(kernel: Any) -> bool:
     return callable(kernel) and not isinstance(kernel, kernels.Kernel)
 
 

@@ -11,10 +11,11 @@ from sklearn.base import OutlierMixin, RegressorMixin
 from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import _num_samples
 
+from widemargin import losses
 from widemargin.compute.arrays import Array
 from widemargin.compute.control import Control
 from widemargin.estimators.base import NON_NEGATIVE, POSITIVE
-from widemargin.estimators.kernel_based import KernelEstimator
+from widemargin.estimators.kernel_svm import KernelSVM
 from widemargin.estimators.targets import real_targets, row_weights
 from widemargin.models.report import Certificate, FitReport
 from widemargin.solvers.formulations import EpsilonRegression, Formulation, NuRegression, OneClass
@@ -23,7 +24,7 @@ from widemargin.training.binary import summarise, train
 _NU = [Interval(Real, 0, 1, closed="right")]
 
 
-class _SingleProblem(KernelEstimator):
+class _SingleProblem(KernelSVM):
     @abstractmethod
     def _formulate(self, targets: Array, weights: Array) -> Formulation: ...
 
@@ -38,7 +39,8 @@ class _SingleProblem(KernelEstimator):
         if previous is not None and previous._was_fitted_on(X):
             warm = distinct.gather(previous._coefficients_by_row(len(targets)))
         formulation = self._formulate(targets[distinct.rows], distinct.weights)
-        solution = train(self._bind(X, distinct, control), formulation, control, warm)[0]
+        gram, offsets = self._bind(X, distinct, control, len(distinct.rows))
+        solution = train(gram, formulation, control, warm)[0]
         _, rows, coefficients, at_bound = distinct.share_out(solution.support, solution.coefficients, solution.bounds)
         order = np.argsort(rows)
         self._keep_support(X, rows[order], coefficients[None, order], np.array([solution.intercept]))
@@ -48,6 +50,7 @@ class _SingleProblem(KernelEstimator):
         )
         self.n_support_ = np.array([len(rows)], np.int32)
         self.n_iter_, self.fit_status_ = solution.iterations, int(solution.status != "converged")
+        self._unshift(offsets)
         return summarise([solution])
 
     def _coefficients_by_row(self, rows: int) -> Array:
@@ -114,7 +117,7 @@ class SVR(_Regressor):
     def slack(self, X: Any, y: Any) -> Array:
         """Return how far each row lies outside the tube."""
         predicted = self.predict(X)
-        return np.maximum(0.0, np.abs(real_targets(y, len(predicted)) - predicted) - self.epsilon)
+        return losses.epsilon_insensitive(real_targets(y, len(predicted)) - predicted, self.epsilon)
 
 
 class NuSVR(_Regressor):
@@ -166,6 +169,7 @@ class OneClassSVM(OutlierMixin, _SingleProblem):
     """
 
     _parameter_constraints = _SingleProblem._parameter_constraints | {"nu": _NU}
+    _ignores_shifts = False
 
     def __init__(
         self,

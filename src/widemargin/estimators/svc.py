@@ -16,10 +16,11 @@ from sklearn.utils._param_validation import Hidden, Interval, StrOptions
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import _num_samples
 
+from widemargin import losses
 from widemargin.compute.arrays import Array
 from widemargin.compute.control import Control
 from widemargin.errors import NotSeparableError
-from widemargin.estimators.kernel_based import KernelEstimator
+from widemargin.estimators.kernel_svm import KernelSVM
 from widemargin.estimators.targets import Labels, encode, row_weights
 from widemargin.gram.binding import PRECOMPUTED
 from widemargin.models import voting
@@ -37,8 +38,8 @@ def _wants_probability(model: Any) -> bool:
     return True
 
 
-class _Classifier(ClassifierMixin, KernelEstimator):
-    _parameter_constraints = KernelEstimator._parameter_constraints | {
+class _Classifier(ClassifierMixin, KernelSVM):
+    _parameter_constraints = KernelSVM._parameter_constraints | {
         "probability": [
             "boolean",
             Hidden(StrOptions({"deprecated"})),
@@ -63,7 +64,8 @@ class _Classifier(ClassifierMixin, KernelEstimator):
         self._require_solvable(X, labels, distinct)
         codes = labels.codes[distinct.rows]
         weights = distinct.weights * labels.class_weight[codes]
-        training = PairTraining(self._bind(X, distinct, control), codes, weights, labels.present, self._formulate)
+        gram, offsets = self._bind(X, distinct, control, int(np.sort(np.bincount(codes))[-2:].sum()))
+        training = PairTraining(gram, codes, weights, labels.present, self._formulate)
         if previous is not None and previous._was_fitted_on(X) and np.array_equal(previous.classes_, self.classes_):
             by_row = np.zeros((len(y), len(self.classes_) - 1))
             by_row[previous.support_] = previous._dense_dual_coef().T
@@ -76,6 +78,7 @@ class _Classifier(ClassifierMixin, KernelEstimator):
             )
         solutions = training.run(control)
         self._lay_out(X, labels, distinct, solutions)
+        self._unshift(offsets)
         report = summarise(list(solutions.values()))
         self.fit_status_ = int(report.status != "converged")
         return report
@@ -190,7 +193,7 @@ class _Classifier(ClassifierMixin, KernelEstimator):
         with self._threads():
             scores = self._own_scores(X, codes, self._machine)
         signs = np.where(np.arange(classes - 1) >= codes[:, None], 1, -1) * -self._offset_sign
-        return np.maximum(0.0, 1 - (signs * scores).min(axis=1))
+        return losses.hinge((signs * scores).min(axis=1))
 
     def _certify(self, X: Any, y: Any, sample_weight: Any) -> Certificate:
         X, classes = self._certifiable(X), len(self.classes_)

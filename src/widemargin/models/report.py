@@ -17,7 +17,8 @@ class Certificate:
     duality_gap : float
         Their difference.
     kkt_violation : float
-        The largest breach of the optimality conditions, which ``tol`` bounds.
+        The breach of optimality that ``tol`` bounds. For the kernel SVMs it is LIBSVM's measure; for the linear
+        and logistic models, the duality gap as a share of the objective; and for ridge, the `residual`.
     constraint_violation : float
         The largest breach of the dual's bounds and sums, relative to the largest coefficient. Anything
         beyond rounding voids the other figures: the model was not fitted to these data and weights.
@@ -28,6 +29,11 @@ class Certificate:
     duality_gap: float
     kkt_violation: float
     constraint_violation: float
+
+    @property
+    def residual(self) -> float:
+        """Ridge's name for ``kkt_violation``: the residual of its linear system, relative to the targets."""
+        return self.kkt_violation
 
     @staticmethod
     def total(parts: Sequence[Certificate]) -> Certificate:
@@ -47,8 +53,8 @@ class FitReport(Certificate):
     Attributes
     ----------
     status : str
-        ``"converged"``, or the reason for stopping: ``"max_iter"``, ``"max_time"``, ``"precision_limit"``
-        or ``"degenerate"``.
+        ``"converged"``, or the reason for stopping: ``"max_iter"``, ``"max_time"``, ``"precision_limit"``,
+        ``"degenerate"`` or ``"not_separated"``.
     iterations, seconds, kernel_values
         Solver steps, wall-clock time, and kernel values computed or read.
     history : tuple of (int, float)

@@ -87,7 +87,7 @@ class _Decomposition:
         """Do one round, or one check. Return the reason for stopping, if there is one."""
         ledger = self.ledger
         violation, allowed = self._survey()
-        if self.problem.relative and self._classes_touch():
+        if self.problem.relative and not self.control.separable and self._classes_touch():
             return "degenerate"
         noise = ledger.noise()
         if not math.isfinite(noise + violation):

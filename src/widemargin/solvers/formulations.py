@@ -7,6 +7,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -31,6 +32,7 @@ def _signed_bounds(signs: Array, costs: Array) -> tuple[Array, Array]:
 
 class Formulation:
     problem: Problem
+    primal: tuple[Any, ...] = ()  # if it is a sum of piecewise linear losses, their targets, costs and epsilon
 
     def model(self, point: Point) -> tuple[float, float]:
         """The factor that turns ``beta`` into coefficients, and the intercept."""
@@ -47,6 +49,7 @@ class Formulation:
 class SoftMargin(Formulation):
     def __init__(self, signs: Array, costs: Array) -> None:
         self.problem = _problem(signs, *_signed_bounds(signs, costs), len(signs))
+        self.primal = signs, costs
 
 
 class NuMargin(Formulation):
@@ -80,7 +83,7 @@ class HardMargin(NuMargin):
     """The closest points of the full hulls. Unlike the usual dual, it is bounded when they overlap."""
 
     def __init__(self, signs: Array, weights: Array) -> None:
-        self._signs, self._present = signs, weights > 0
+        self.signs, self._present = signs, weights > 0
         super().__init__(signs, np.where(self._present, np.inf, 0.0), 1.0, np.inf)
 
     def model(self, point: Point) -> tuple[float, float]:
@@ -92,10 +95,10 @@ class HardMargin(NuMargin):
         return super().model(point)
 
     def certify(self, coefficients: Array, scores: Array, intercept: float) -> Certificate:
-        problem = SoftMargin(self._signs, np.where(self._present, np.inf, 0.0)).problem
+        problem = SoftMargin(self.signs, np.where(self._present, np.inf, 0.0)).problem
         proof = certificate(problem, Point(coefficients, scores), None)
         # Only a separating model is feasible, once it is scaled up to give its closest row a margin of 1.
-        closest = float((self._signs * (scores + intercept))[self._present].min())
+        closest = float((self.signs * (scores + intercept))[self._present].min())
         primal = inner(coefficients, scores) / (2 * closest**2) if closest > 0 else np.inf
         return replace(proof, primal_objective=primal, duality_gap=primal - proof.dual_objective)
 
@@ -106,6 +109,7 @@ class EpsilonRegression(Formulation):
     def __init__(self, targets: Array, costs: Array, epsilon: float) -> None:
         bounds = _signed_bounds(np.repeat([1, -1], len(costs)), np.tile(costs, 2))
         self.problem = _problem(np.concatenate([targets - epsilon, targets + epsilon]), *bounds, len(costs))
+        self.primal = targets, costs, epsilon
 
     def point(self, coefficients: Array, scores: Array) -> Point:
         return super().point(np.append(coefficients.clip(min=0), coefficients.clip(max=0)), scores)
@@ -118,6 +122,7 @@ class NuRegression(EpsilonRegression):
         super().__init__(targets, costs, 0.0)
         second = np.repeat([False, True], len(costs))
         self.problem = _problem(*self.problem[:3], len(costs), nu * costs.sum() / 2, second)
+        self.primal = ()
 
     def point(self, coefficients: Array, scores: Array) -> Point:
         # With a tube of no width, a row may pull both ways. Its coefficient hides that, so restore it.

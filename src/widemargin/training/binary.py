@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from widemargin.compute.arrays import Array, inner
 from widemargin.compute.control import Control
 from widemargin.gram.base import Gram
+from widemargin.gram.linear import LinearGram
 from widemargin.models.report import Certificate, FitReport
 from widemargin.solvers.decomposition import solve
 from widemargin.solvers.formulations import Formulation
 from widemargin.solvers.problem import Point, Start, fill
 from widemargin.solvers.starts import solve_cold
+from widemargin.training.primal import primal_start
 
 
 @dataclass
@@ -37,6 +40,9 @@ class Solution:
 def train(gram: Gram, formulation: Formulation, control: Control, warm: Array | None = None) -> tuple[Solution, Point]:
     """Solve, starting from the coefficients ``warm`` if there are any."""
     problem = formulation.problem
+    if isinstance(gram, LinearGram) and (warm is None or gram.size > 5000):
+        start = primal_start(gram, formulation, control)
+        warm, control.separable = warm if start is None else start, start is not None
     if warm is None or not warm.any():
         point = solve_cold(gram, problem, control)
     else:
@@ -72,7 +78,8 @@ def _conclude(formulation: Formulation, point: Point) -> Solution:
     )
 
 
-def summarise(solutions: Sequence[Solution]) -> FitReport:
+def summarise(solutions: Sequence[Any]) -> FitReport:
+    """Join the results of a fit's problems, from any solver, into one report."""
     unfinished = [solution.status for solution in solutions if solution.status != "converged"]
     slowest = max(solutions, key=lambda solution: solution.iterations)
     return FitReport(

@@ -127,3 +127,7 @@ class Distinct:
     def gather(self, coefficients: Array) -> Array:
         """The way back: sum the coefficients of the caller's rows over each distinct row's members."""
         return np.add.reduceat(coefficients[self.members], self.firsts)
+
+    def owners(self) -> Array:
+        """The distinct row of each member."""
+        return np.repeat(np.arange(len(self.rows)), np.diff(self.firsts, append=len(self.members)))

@@ -1,0 +1,43 @@
+"""What the kernel SVMs share: the choice of a Gram for the dual solver."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from widemargin import kernels
+from widemargin.compute.arrays import Array
+from widemargin.compute.control import Control
+from widemargin.compute.memory import budget_bytes
+from widemargin.estimators.base import POSITIVE
+from widemargin.estimators.kernel_based import KernelEstimator
+from widemargin.gram.base import Gram
+from widemargin.gram.binding import bind
+from widemargin.gram.design import far_offsets, shifted
+from widemargin.gram.linear import LinearGram
+from widemargin.training.distinct import Distinct
+from widemargin.training.primal import FEWEST_ROWS
+
+_FEWEST_ROUGH_ROWS = 1500
+
+
+class KernelSVM(KernelEstimator):
+    _parameter_constraints = KernelEstimator._parameter_constraints | {
+        "cache_size": [POSITIVE],
+        "shrinking": ["boolean"],
+    }
+    _ignores_shifts = True  # as any model does whose coefficients sum to zero
+
+    def _bind(self, X: Any, distinct: Distinct, control: Control, largest_problem: int) -> tuple[Gram, Array | None]:
+        """Settle the kernel. Return its Gram on the distinct rows, and what was subtracted from them, if anything."""
+        control.budget, control.shrinking = budget_bytes(self.cache_size), self.shrinking
+        self.kernel_, rows, offsets = self._resolve_kernel(X, distinct), distinct.rows, None
+        if isinstance(self.kernel_, kernels.Linear):
+            offsets = far_offsets(X) if self._ignores_shifts else None
+            X = X if offsets is None else shifted(X, offsets)
+            if largest_problem >= FEWEST_ROWS or getattr(self, "C", 0) == float("inf"):
+                return LinearGram(X[rows]), offsets
+        return bind(self.kernel_, X, rows, rough_first=largest_problem > _FEWEST_ROUGH_ROWS), offsets
+
+    def _unshift(self, offsets: Array | None) -> None:
+        if offsets is not None:
+            self.intercept_ = self.intercept_ - self._build_machine().coefficients @ offsets

@@ -1,0 +1,57 @@
+"""The Gram of the linear kernel, whose products go through ``w`` and so need no kernel values."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from widemargin.compute.arrays import Array, Matrix
+from widemargin.compute.formula import Formula, Pair
+from widemargin.compute.pairwise import Pairwise, require_finite
+from widemargin.gram.base import Gram
+from widemargin.gram.design import Design
+from widemargin.gram.square import Square, Workspace
+from widemargin.gram.tiled import TiledGram
+
+
+class LinearGram(Gram):
+    seconds_per_value = 2e-10
+
+    def __init__(self, X: Matrix) -> None:
+        self.design = Design.of(X)
+        self.size = self.design.rows
+        self._diagonal = require_finite(self.design.row_squares())
+
+    def _tiles(self, rows: Array) -> Gram:
+        return TiledGram(Pairwise(_formula(), self.design.X[rows], np.arange(len(rows))))
+
+    def diagonal(self) -> Array:
+        return self._diagonal
+
+    def sensitivity(self) -> Array:
+        return 3 * self._diagonal
+
+    def block(self, rows: Array, columns: Array) -> Array:
+        both = self._tiles(np.concatenate([rows, columns]))
+        return both.block(np.arange(len(rows)), np.arange(len(rows), both.size))
+
+    def square(self, rows: Array, workspace: Workspace) -> Square:
+        return self._tiles(rows).square(np.arange(len(rows)), workspace)
+
+    def filled(self, rows: Array, workspace: Workspace) -> Square:
+        return self._tiles(rows).filled(np.arange(len(rows)), workspace)
+
+    def matvec(self, rows: Array, columns: Array, weights: Array) -> Array:
+        spread = np.column_stack([np.bincount(columns, part, self.size) for part in np.atleast_2d(weights.T)])
+        planes = np.ascontiguousarray(self.design.transposed_times(spread.astype(np.float64, copy=False)))
+        scores = self.design.take(rows).times(planes) if 4 * len(rows) < self.size else self.design.times(planes)[rows]
+        return scores.reshape(len(rows), *weights.shape[1:])
+
+    def subset(self, rows: Array) -> Gram:
+        return LinearGram(self.design.X[rows])
+
+
+@functools.cache
+def _formula() -> Formula:
+    return Formula.of(Pair.dot)

@@ -1,0 +1,188 @@
+"""Newton's method with an exact line search, inside an augmented Lagrangian for whatever has a kink.
+
+Newton steps do not care how the features are scaled. The L1 penalty is one more loss with a kink, on the
+weights themselves. The method is that of Li, Sun and Toh (2018) for the lasso.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable
+
+import numpy as np
+
+from widemargin.compute.control import Control
+from widemargin.solvers.linear.loss import Piecewise, Response
+from widemargin.solvers.linear.problem import LinearProblem, LinearSolution, relative_gap
+from widemargin.solvers.linear.system import NewtonSystem
+
+_TIGHTENING = float(os.environ.get("TI", 4.0))
+_SETTLED = float(
+    os.environ.get("SE", 0.3)
+)  # a round ends when a step gains less than this share of the multipliers' movement
+_MOST_TIGHTENING = 1e8
+_MOST_STEPS_PER_ROUND = 300
+_MOST_IDLE_ROUNDS = 10
+STEPS = [0, 0]
+
+
+def line_search(derivatives: Callable[[float], tuple[float, float]], first_slope: float) -> float:
+    """Find the minimum of a convex function of the step length, from its first two derivatives."""
+    low, high, low_slope, length = 0.0, math.inf, first_slope, 1.0
+    for _ in range(60):
+        STEPS[1] += 1
+        slope, curvature = derivatives(length)
+        if abs(slope) <= -0.05 * first_slope:
+            return length
+        if slope < 0:
+            low, low_slope = length, slope
+        else:
+            high, high_slope = length, slope
+        guess = length - slope / curvature if curvature > 0 else math.nan
+        if high == math.inf:
+            length = min(guess, 4 * length) if guess > length else 4 * length
+        elif low < guess < high:
+            length = guess
+        else:
+            share = low_slope / (low_slope - high_slope) if math.isfinite(high_slope) else 0.0
+            length = low + (high - low) * min(max(share, 0.01), 0.9)
+    return low
+
+
+class Newton:
+    def __init__(self, problem: LinearProblem, best: LinearSolution, control: Control) -> None:
+        self.problem, self.best, self.control = problem, best, control
+        self.system = NewtonSystem(problem, control)
+        self.theta = best.theta.copy()
+        self.scores = problem.scores(self.theta)
+        self.response = problem.loss.respond(self.scores)
+        self.pull = problem.pull(self.response.beta)
+        self.tightened, self.decrement = 1.0, math.inf
+        self.lasso = self._lasso() if problem.l1 else None
+        self.is_smooth = problem.loss.is_smooth and not self.lasso
+        self.objective = problem.primal(self.theta, self.scores)
+        self.negligible = 0.0 if problem.l2 or problem.l1 else 1e-10 * float(problem.loss.costs.sum())
+        # Without curvature in some row, the intercept's step would be infinite.
+        self.penalty = np.full((len(self.theta), 1), problem.l2 or 1e-200)
+        self.penalty[-1] = 1e-6 * problem.loss.costs.mean() if isinstance(problem.loss, Piecewise) else 1e-100
+        if problem.loss.outputs > 1:  # and moving all classes' intercepts together has none
+            self.penalty[-1] = 1e-9 * (float(self.response.diagonal.sum()) or problem.loss.costs.sum())
+
+    def _lasso(self) -> Piecewise:
+        problem, weights = self.problem, self.theta[:-1].ravel()
+        lasso = Piecewise(np.zeros(len(weights)), np.full(len(weights), problem.l1), 0.0)
+        typical = np.full(self.scores.shape, 0.01) * problem.loss.costs[:, None]
+        lasso.stiffness[:] = problem.design.squares_times(typical).ravel() + 1e-100
+        lasso.centre[:] = np.where(weights != 0, -problem.l1 * np.sign(weights), 0.0)
+        return lasso
+
+    def run(self, aim: float) -> None:
+        """Improve ``best`` until its relative gap is within ``aim``, or no more can be done."""
+        best, idle, record = self.best, 0, math.inf
+        while not (best.status or idle >= _MOST_IDLE_ROUNDS):
+            steps = self._round() if best.iterations < self.control.max_iter else 0
+            gap = self._assess(aim, thorough=not steps or self.control.seconds_left < 0)
+            best.iterations += steps > 0
+            best.history.append((best.iterations, gap))
+            self.control.report_error(gap, "relative gap")
+            if best.gap <= aim:
+                return
+            if not steps or self.control.seconds_left < 0:
+                best.status = "max_time" if steps else "max_iter"
+            progress = gap < 0.9 * record or self.decrement > 1e-9 * self.objective
+            idle, record = 0 if progress and self.decrement > -1 else idle + 1, min(gap, record)
+            self._recentre(steps)
+        self._assess(aim, thorough=True)
+
+    def _round(self) -> int:
+        steps = 0
+        while steps < _MOST_STEPS_PER_ROUND:
+            steps += 1
+            self._step()
+            if self.is_smooth or self.control.seconds_left < 0:
+                break
+            movement = self.problem.loss.movement(self.response.beta)
+            movement += self.lasso.movement(self._lasso_response().beta) if self.lasso else 0.0
+            if self.decrement <= _SETTLED * movement or self.decrement < 1e-15 * self.objective:
+                break
+            self.control.report(0.0)
+        return steps
+
+    def _lasso_response(self) -> Response:
+        assert self.lasso
+        return self.lasso.respond(self.theta[:-1])
+
+    def _respond(self) -> None:
+        before, self.response = self.response.beta, self.problem.loss.respond(self.scores)
+        if isinstance(self.problem.loss, Piecewise) and not self.problem.loss.is_smooth:
+            self.pull += self.problem.pull(self.response.beta - before)  # most rows stay at their bounds
+        else:
+            self.pull = self.problem.pull(self.response.beta)
+
+    def _step(self) -> None:
+        STEPS[0] += 1
+        problem, weights, penalty = self.problem, self.theta[:-1], self.penalty
+        descent = self.pull.copy()
+        descent[:-1] -= problem.l2 * weights
+        if self.lasso:
+            response, penalty = self._lasso_response(), penalty + np.zeros(descent.shape)
+            descent[:-1] += response.beta
+            penalty[:-1] += response.diagonal + 1e-6 / self.tightened**2 * self.lasso.stiffness.reshape(weights.shape)
+        accuracy = min(0.2, max(0.02, (self.decrement / (self.objective or 1.0)) ** 0.25))
+        direction = self.system.solve(self.response, penalty, descent, accuracy)
+        self.decrement = float(np.vdot(descent, direction))
+        if not math.isfinite(self.decrement):
+            raise ValueError("The features' products overflow float64. Scale them, for example with MaxAbsScaler.")
+        if self.decrement <= 0:
+            self.decrement = 0.0
+            return
+        turn, change = np.ascontiguousarray(direction[:-1]), problem.scores(direction)
+        reach, size = problem.l2 * float(np.vdot(weights, turn)), problem.l2 * float(np.vdot(turn, turn))
+
+        def derivatives(length: float) -> tuple[float, float]:
+            slope, curvature = problem.loss.along(self.scores, change, length)
+            more = self.lasso.along(weights, turn, length) if self.lasso else (0.0, 0.0)
+            return slope + more[0] + reach + length * size, curvature + more[1] + size
+
+        length = line_search(derivatives, -self.decrement)
+        self.decrement *= length > 0
+        self.theta += length * direction
+        change *= length
+        self.scores += change
+        self._respond()
+
+    def _assess(self, aim: float, *, thorough: bool) -> float:
+        """Return the relative gap. A quick estimate comes first, and the proof only once that passes."""
+        problem, theta, beta = self.problem, self.theta, self.response.beta
+        if self.is_smooth and problem.l2 and not thorough:
+            residual = self.pull[:-1] - problem.l2 * theta[:-1]
+            estimate = float(np.vdot(residual, residual)) / (2 * problem.l2) / (self.objective or 1.0)
+            if estimate > 10 * aim and self.decrement > 1e-9 * self.objective:
+                return estimate
+        self.objective = problem.primal(theta, self.scores)
+        if not (problem.l2 or problem.l1):  # there is no dual bound, but half the decrement estimates the gap
+            self.best.offer(theta, self.objective)
+            self.best.dual = self.objective - min(self.objective, self.decrement / 2) * (
+                self.objective > self.negligible
+            )
+            return self.best.gap
+        if not self.is_smooth and not thorough:
+            estimate = relative_gap(self.objective, problem.dual(beta, self.pull))
+            if estimate > aim:
+                return estimate
+        if self.lasso:
+            theta = theta.copy()
+            theta[:-1][self._lasso_response().diagonal > 0] = 0
+        self.best.offer(theta, problem.primal(theta, problem.scores(theta)), beta, problem.dual(beta))
+        return self.best.gap
+
+    def _recentre(self, steps: int) -> None:
+        if self.is_smooth:
+            return
+        tightening = min(_TIGHTENING if steps < 15 else 1.5, _MOST_TIGHTENING / self.tightened)
+        self.tightened *= tightening
+        if self.lasso:
+            self.lasso.recentre(self._lasso_response().beta, tightening)
+        self.problem.loss.recentre(self.response.beta, tightening)
+        self._respond()
