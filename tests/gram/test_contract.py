@@ -58,3 +58,11 @@ def test_gram_contract(name, view):
         weights, out = random.normal(size=301), np.zeros(301)
         add_rows(square, weights, out)
         assert_allclose(out, matrix[np.ix_(rows, rows)] @ weights, atol=30 * error)
+
+
+@pytest.mark.parametrize("X", [noisy(2300, 5)[0], counts(2300, 3000, 30)], ids=["dense", "sparse"])
+def test_the_symmetric_product_is_the_plain_one(X):
+    everyone, weights = np.arange(2300), np.random.default_rng(0).normal(size=(2300, 1))
+    gram = bind(RBF(0.2), X, everyone)
+    assert_allclose(gram.times(weights), gram.matvec(everyone, everyone, weights), atol=1e-11)
+    assert_allclose(gram.rough().times(weights), gram.times(weights), atol=1e-3)

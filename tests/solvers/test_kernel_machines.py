@@ -25,7 +25,7 @@ def closed_form(K, y, alpha, weights, intercept):
 def test_ridge_is_the_closed_form(kernel, rows, alpha, intercept):
     (X, y), weights = wavy(rows), np.random.default_rng(0).uniform(0.5, 2, rows)
     X[:10], K = X[10:20], (lambda A, B: rbf(A, B, 0.5) if kernel == "rbf" else A @ B.T)
-    model = KernelRidge(alpha, kernel=kernel, gamma=0.5, fit_intercept=intercept).fit(X, y + 3, weights)
+    model = KernelRidge(alpha, kernel=kernel, gamma=0.5, fit_intercept=intercept, tol=1e-6).fit(X, y + 3, weights)
     a, b = closed_form(K(X, X), y + 3, alpha, weights, intercept)
     assert_allclose(model.predict(X + 0.01), K(X + 0.01, X) @ a + b, atol=2e-4)
     assert_allclose(model.dual_coef_, a, atol=1e-3 * abs(a).max())
@@ -38,8 +38,9 @@ def test_ridge_is_the_closed_form(kernel, rows, alpha, intercept):
 @pytest.mark.parametrize(
     "parameters",
     [
-        *({"kernel": name} for name in ("linear", "polynomial", "rbf", "laplacian", "chi2", "cosine", "sigmoid")),
+        *({"kernel": name} for name in ("linear", "polynomial", "rbf", "laplacian", "cosine", "sigmoid")),
         {"kernel": "poly", "degree": 1.5},
+        {"kernel": "chi2", "gamma": 0.5},
         {"kernel": lambda x, z, power: (x @ z) ** power, "kernel_params": {"power": 2}},
         {"kernel": "rbf", "alpha": [0.1, 3, 0.1]},
     ],

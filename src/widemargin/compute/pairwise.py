@@ -13,8 +13,8 @@ from widemargin.compute.arrays import FLOAT32, FLOAT64, Array, Matrix, aligned, 
 from widemargin.compute.formula import CHI_SQUARED, DOT, SQUARED_DISTANCE, Formula, evaluate
 from widemargin.compute.layout import NO_COLUMNS, Layout
 from widemargin.compute.simd import register_bytes
-from widemargin.compute.threads import in_slices
-from widemargin.compute.tiles import CHUNK, SKEW, Panel, Rows, Tiling, compiled_sweep
+from widemargin.compute.threads import in_slices, raise_if_cancelled
+from widemargin.compute.tiles import CHUNK, SKEW, Multiply, MultiplyBothWays, Panel, Rows, Store, Tiling, compiled_sweep
 
 _RUN = 512  # lanes summed in the working precision before the total moves to float64
 _ROUGH_RANGE = 1e25  # float32 serves magnitudes between this and its inverse
@@ -145,8 +145,19 @@ class Pairwise:
         self._sweep(rows, which, panel, weights, out)
         return out
 
+    def multiply_both_ways(
+        self, rows: Rows, which: Array, panel: Panel, weights: Array, row_weights: Array
+    ) -> tuple[Array, Array]:
+        """Return the values times ``weights`` for each row, and times ``row_weights`` for each lane."""
+        by_row, by_lane = np.zeros((len(which), 1, 1)), aligned(panel.norms.shape[1], FLOAT64, zeroed=True)
+        sweep, scratch = compiled_sweep(self.tiling, MultiplyBothWays), self.scratch(panel, len(which), 1)
+        for part in (slice(first, first + 64 * CHUNK) for first in range(0, len(which), 64 * CHUNK)):
+            raise_if_cancelled()
+            sweep(rows, which[part], panel, *scratch, (weights, row_weights[part]), (by_row[part], by_lane))
+        return by_row.ravel(), by_lane
+
     def _sweep(self, rows: Rows, which: Array, panel: Panel, weights: Array, out: Array) -> None:
-        sweep = compiled_sweep(self.tiling, out.ndim == 3)
+        sweep = compiled_sweep(self.tiling, Multiply if out.ndim == 3 else Store)
 
         def run(part: slice) -> None:
             scratch = self.scratch(panel, part.stop - part.start, len(weights))

@@ -198,7 +198,7 @@ class _Sweep:
                         self.carry.add(place, _overlap(name, x, panel.tail_values[hit]))
 
 
-class _Store(_Sweep):
+class Store(_Sweep):
     """``out[row, lane]`` receives each value."""
 
     def consume(self, at: Value, lane: Value, tile: list[Value]) -> None:
@@ -206,7 +206,7 @@ class _Store(_Sweep):
             self.out[(at + i) * self.out.shape[1] + lane] = values
 
 
-class _Multiply(_Sweep):
+class Multiply(_Sweep):
     """``out[row, segment, output]`` gains the values times ``weights[output, lane]``, in float64."""
 
     def consume(self, at: Value, lane: Value, tile: list[Value]) -> None:
@@ -228,20 +228,33 @@ class _Multiply(_Sweep):
                 self.partial[place] = self.partial.constant(0, register)
 
 
+class MultiplyBothWays(Multiply):
+    """The same, and a second output gains, for each lane, the values times a weight for each row."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        (self.weights, self.row_weights), (self.out, self.by_lane) = self.weights, self.out
+
+    def consume(self, at: Value, lane: Value, tile: list[Value]) -> None:
+        super().consume(at, lane, tile)
+        products = (values * self.row_weights[at + i] for i, values in enumerate(tile))
+        self.by_lane.add(lane, functools.reduce(operator.add, products).to(self.by_lane.element))
+
+
 @functools.cache
-def compiled_sweep(tiling: Tiling, multiply: bool) -> Callable[..., None]:
-    """Return the function that stores a block of kernel values, or multiplies it by weights.
+def compiled_sweep(tiling: Tiling, kind: type[_Sweep]) -> Callable[..., None]:
+    """Return the function that computes a block of kernel values, and uses them as ``kind`` does.
 
     ``carry`` and ``partial`` are scratch space, which must be zero and is left zero.
     """
 
     @staged()
     def emit(*arguments: Any) -> None:
-        (_Multiply if multiply else _Store)(tiling, *arguments).emit()
+        kind(tiling, *arguments).emit()
 
     def sweep(
         rows: Rows, chosen: Any, panel: Panel, numbers: Any, carry: Any, partial: Any, weights: Any, out: Any
     ) -> None:
         emit(rows, chosen, panel, numbers, carry, partial, weights, out)
 
-    return jit(sweep, variant=repr((tiling, multiply)))
+    return jit(sweep, variant=repr((tiling, kind.__name__)))

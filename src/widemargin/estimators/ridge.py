@@ -26,8 +26,9 @@ from widemargin.gram.design import Design, far_offsets, shifted
 from widemargin.gram.nystrom import NystromDesign
 from widemargin.kernels import Linear
 from widemargin.models.report import Certificate, FitReport
+from widemargin.solvers.leave_one_out import leave_one_out
 from widemargin.solvers.linear.system import LARGEST_FACTOR
-from widemargin.solvers.ridge import Ridge, RidgeSolution, leave_one_out, solve_dual, solve_primal
+from widemargin.solvers.ridge import Ridge, RidgeSolution, solve_dual, solve_primal
 from widemargin.training.binary import summarise
 from widemargin.training.distinct import Distinct
 
@@ -158,7 +159,7 @@ class _Ridge(MultiOutputMixin, RegressorMixin, KernelEstimator):
                 design = NystromDesign(gram, np.flatnonzero(np.isin(distinct.rows, self.support_)), keep_all=True)
                 parts.append(solve_primal(design, ridge, judging, design.factor @ merged[design.centres]).certificate)
             else:
-                scores = gram.matvec(np.arange(gram.size), np.arange(gram.size), merged)
+                scores = gram.times(merged)
                 parts.append(ridge.dual_certificate(merged, scores, self.intercept_[columns]))
         return _with_scatter(Certificate.total(parts), targets, weights, problems)
 
@@ -221,7 +222,7 @@ class KernelRidge(_Ridge):
         Whether to fit an intercept, which is not penalised.
     n_centers : int, optional
         If given, approximate the kernel by the Nystrom method on this many rows, drawn by ``random_state``.
-    tol : float, default=1e-6
+    tol : float, default=1e-5
         The largest residual of the linear system, relative to the targets, that counts as converged.
     max_iter, max_time, n_jobs, verbose
         As in `SVC`.
@@ -251,7 +252,7 @@ class KernelRidge(_Ridge):
         fit_intercept: bool = False,
         n_centers: int | None = None,
         random_state: Any = 0,
-        tol: float = 1e-6,
+        tol: float = 1e-5,
         max_iter: int = -1,
         max_time: float | None = None,
         n_jobs: int | None = None,
@@ -293,7 +294,7 @@ class KernelRidgeCV(_Ridge):
         coef0: float = 1,
         kernel_params: dict[str, Any] | None = None,
         fit_intercept: bool = False,
-        tol: float = 1e-6,
+        tol: float = 1e-5,
         max_iter: int = -1,
         max_time: float | None = None,
         n_jobs: int | None = None,

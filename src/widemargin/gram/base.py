@@ -38,6 +38,10 @@ class Gram(ABC):
                 out[down] += np.einsum("ij,j...->i...", self.block(rows[down], columns[across]), weights[across])
         return out
 
+    def times(self, weights: Array) -> Array:
+        """Return ``K @ weights``."""
+        return self.matvec(np.arange(self.size), np.arange(self.size), weights)
+
     def square(self, rows: Array, workspace: Workspace) -> Square:
         """Return ``K[rows][:, rows]`` for compiled code, which may have to ask for each row."""
         return self.filled(rows, workspace)

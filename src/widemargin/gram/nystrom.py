@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg.lapack import dpstrf, dtrtri
 
 from widemargin.compute.arrays import Array
-from widemargin.compute.threads import raise_if_cancelled
+from widemargin.compute.threads import parallel_map, raise_if_cancelled
 from widemargin.gram.base import Gram
 from widemargin.gram.design import DenseDesign, Design
 
@@ -66,3 +66,15 @@ class NystromDesign(Design):
 
     def squares_times(self, weights: Array) -> Array:
         return np.column_stack([self.moments(column).diagonal()[:-1] for column in weights.T])
+
+
+def spread_centres(gram: Gram, count: int) -> Array:
+    """Choose centres for a preconditioner: some at random, and the rest among the rows that those cover worst."""
+    if count >= gram.size:
+        return np.arange(gram.size)
+    first = NystromDesign(gram, np.arange(count // 3))
+    parts = [slice(start, start + _BLOCK_ROWS) for start in range(0, gram.size, _BLOCK_ROWS)]
+    covered = np.concatenate(parallel_map(lambda part: DenseDesign(first.explicit(part)).row_squares(), parts))
+    priority = (gram.diagonal() - covered) / np.random.default_rng(0).exponential(size=gram.size)
+    priority[: count // 3] = np.inf
+    return np.sort(np.argpartition(-priority, count)[:count])

@@ -7,11 +7,14 @@ import numpy as np
 from widemargin.compute.arrays import FLOAT32, FLOAT64, Array
 from widemargin.compute.jit import address_of
 from widemargin.compute.pairwise import Pairwise, lane_weights
-from widemargin.compute.tiles import Tiling, compiled_sweep
+from widemargin.compute.threads import parallel_map
+from widemargin.compute.tiles import Store, Tiling, compiled_sweep
 from widemargin.gram.base import Gram
 from widemargin.gram.square import RowSource, Square, Workspace, lazy_square
 
 _LAZY_PANEL_BYTES = 1 << 20  # one row at a time is fast only while the whole panel stays in the cache
+_BAND = 512
+_SHARES = 16  # fixed, so that the order of a sum does not depend on the threads
 _addresses: dict[tuple[Tiling, np.dtype], int] = {}
 
 
@@ -43,6 +46,26 @@ class TiledGram(Gram):
             out += pairwise.multiply(*stream, panel, lane_weights(weights[part], panel, lanes)).reshape(shape)
         return out
 
+    def times(self, weights: Array) -> Array:
+        if weights.size > self.size or self.size < 4 * _BAND:
+            return super().times(weights)
+        pairwise, flat, everyone = self._pairwise, weights.ravel().astype(self.dtype), np.arange(self.size)
+        stream, firsts = pairwise.rows(self.dtype), range(0, self.size, _BAND)
+
+        def share(part: int) -> Array:
+            """Each value below the diagonal serves its mirror image too."""
+            out = np.zeros(self.size)
+            for first in (*firsts[part :: 2 * _SHARES], *firsts[2 * _SHARES - 1 - part :: 2 * _SHARES]):
+                band, below = slice(first, first + _BAND), slice(first + _BAND, None)
+                panel, lanes = pairwise.panel(everyone[band], self.dtype)
+                spread = lane_weights(flat[band], panel, lanes)
+                by_row, by_lane = pairwise.multiply_both_ways(stream, everyone[below], panel, spread, flat[below])
+                out[band] += by_lane[lanes] + pairwise.multiply(stream, everyone[band], panel, spread).ravel()
+                out[below] += by_row
+            return out
+
+        return np.sum(parallel_map(share, range(_SHARES)), axis=0).reshape(weights.shape)
+
     def square(self, rows: Array, workspace: Workspace) -> Square:
         pairwise = self._pairwise
         stream = pairwise.rows(self.dtype)
@@ -53,5 +76,5 @@ class TiledGram(Gram):
         arguments = stream, rows, panel, *pairwise.scratch(panel, 1), space[:0]
         key = pairwise.tiling, self.dtype
         if key not in _addresses:
-            _addresses[key] = address_of(compiled_sweep(pairwise.tiling, False), *arguments, space)
+            _addresses[key] = address_of(compiled_sweep(pairwise.tiling, Store), *arguments, space)
         return lazy_square(space, RowSource(_addresses[key], *arguments))

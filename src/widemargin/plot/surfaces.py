@@ -13,6 +13,7 @@ from widemargin.compute.arrays import Array
 from widemargin.plot.style import INK, axes, colour, marker, plain
 
 _RESOLUTION = 250
+_BELOW = {"fontsize": "small", "loc": "upper center", "bbox_to_anchor": (0.5, -0.18), "ncols": 3, "frameon": False}
 
 
 class _Slice:
@@ -76,7 +77,7 @@ def decision_boundary(
             )
     view.mark_support(ax, view.points)
     ax.set(xlabel=view.names[0], ylabel=view.names[1], xlim=view.span(0)[[0, -1]], ylim=view.span(1)[[0, -1]])
-    ax.legend(fontsize="small")
+    ax.legend(**_BELOW)
     return ax
 
 
@@ -106,5 +107,5 @@ def regression(model: Any, X: Any, y: Any, *, feature: Any = 0, ax: Any = None) 
         ax.fill_between(line, fitted - width, fitted + width, color=colour(1), alpha=0.3, linewidth=0, label="tube")
     view.mark_support(ax, np.column_stack([view.points, targets]))
     ax.set(xlabel=view.names[0], ylabel="target")
-    ax.legend(fontsize="small")
+    ax.legend(**_BELOW)
     return ax

@@ -16,7 +16,7 @@ from widemargin.compute.arrays import Array
 from widemargin.compute.control import Control
 from widemargin.gram.base import Gram
 from widemargin.gram.design import DenseDesign
-from widemargin.gram.nystrom import INVALID_KERNEL, NystromDesign
+from widemargin.gram.nystrom import INVALID_KERNEL, NystromDesign, spread_centres
 from widemargin.solvers.cg import Operator, conjugate_gradients
 from widemargin.solvers.linear.loss import Loss, Response
 from widemargin.solvers.linear.newton import line_search
@@ -29,11 +29,10 @@ _MOST_CG_STEPS = 200
 
 def bounds(gram: Gram, loss: Loss, coefficients: Array, intercept: Array) -> tuple[float, float]:
     """The primal objective, and a lower bound on the optimum, both from scratch."""
-    rows = np.arange(gram.size)
-    values = gram.matvec(rows, rows, coefficients)
+    values = gram.times(coefficients)
     beta = loss.balanced(loss.respond(values + intercept).beta)
     primal = float(np.vdot(coefficients, values)) / 2 + loss.value(values + intercept)
-    return primal, loss.dual_value(beta) - float(np.vdot(beta, gram.matvec(rows, rows, beta))) / 2
+    return primal, loss.dual_value(beta) - float(np.vdot(beta, gram.times(beta))) / 2
 
 
 @dataclass
@@ -44,9 +43,8 @@ class KernelNewton:
     kernel_values: int = 0
 
     def _function(self, coefficients: Array, intercept: Array) -> Array:
-        self.kernel_values += self.gram.size**2
-        rows = np.arange(self.gram.size)
-        return np.vstack([coefficients, self.gram.matvec(rows, rows, coefficients), intercept])
+        self.kernel_values += self.gram.size**2 // 2
+        return np.vstack([coefficients, self.gram.times(coefficients), intercept])
 
     def _scores(self, function: Array) -> Array:
         return function[self.gram.size : -1] + function[-1]
@@ -71,7 +69,7 @@ class KernelNewton:
     def _solve(self, theta: Array) -> LinearSolution:
         gram, loss, control, size = self.gram, self.loss, self.control, self.gram.size
         rank = min(size, max(300, int(4 * size**0.5)), 3000)
-        self._centres = NystromDesign(gram, np.arange(rank))
+        self._centres = NystromDesign(gram, spread_centres(gram, rank))
         self._sample = DenseDesign(self._centres.explicit(slice(max(4 * rank, control.budget // (8 * rank)))))
         function = self._function(theta[:-1], theta[-1]) if theta.any() else np.zeros((2 * size + 1, loss.outputs))
         best, idle = LinearSolution(theta, theta[:0]), 0
@@ -94,7 +92,7 @@ class KernelNewton:
             if gap <= control.tol or best.status:
                 best.theta = np.vstack([function[:size], function[-1]])
                 best.primal, best.dual = bounds(gram, loss, best.theta[:-1], best.theta[-1])
-                self.kernel_values += 2 * size**2
+                self.kernel_values += size**2
                 best.status = "converged" if best.gap <= control.tol else best.status
                 if best.status:
                     return best

@@ -17,10 +17,11 @@ from widemargin.compute import blas
 from widemargin.compute.arrays import Array
 from widemargin.compute.control import Control
 from widemargin.compute.memory import require_room
+from widemargin.compute.pairwise import require_finite
 from widemargin.compute.threads import in_background
 from widemargin.gram.base import Gram
 from widemargin.gram.design import Design
-from widemargin.gram.nystrom import INVALID_KERNEL, NystromDesign
+from widemargin.gram.nystrom import INVALID_KERNEL, NystromDesign, spread_centres
 from widemargin.gram.square import Workspace
 from widemargin.models.report import Certificate
 from widemargin.solvers.cg import Operator, conjugate_gradients
@@ -81,6 +82,7 @@ class RidgeSolution:
         return bool(self.status)
 
 
+@np.errstate(over="ignore", invalid="ignore")  # `settle` reports an overflow
 def solve_primal(design: Design, ridge: Ridge, control: Control, start: Array | None = None) -> RidgeSolution:
     """Solve for the weights of few features. With no iterations allowed, only judge the weights ``start``."""
     ones, offset = np.ones((design.rows, 1)), ridge.mean(ridge.targets)
@@ -88,6 +90,7 @@ def solve_primal(design: Design, ridge: Ridge, control: Control, start: Array | 
         means = design.transposed_times(ridge.weights) / ridge.weights.sum() * ridge.fit_intercept
         measure = sampled_moments if isinstance(design, NystromDesign) else type(design).moments
         moments = measure(design, ridge.weights[:, 0])
+        require_finite(moments)
         hessian = moments[:-1, :-1] - ridge.fit_intercept * np.outer(
             moments[-1, :-1], moments[-1, :-1] / moments[-1, -1]
         )
@@ -143,7 +146,7 @@ class _DualSolver:
     """Iterative refinement on true float64 residuals, around a factorisation or conjugate gradients."""
 
     def __init__(self, gram: Gram, ridge: Ridge, control: Control) -> None:
-        self.gram, self.ridge, self.control, self.rows = gram, ridge, control, np.arange(gram.size)
+        self.gram, self.ridge, self.control = gram, ridge, control
         zeros, self.offset = np.zeros(ridge.targets.shape), ridge.mean(ridge.targets)
         self.found = RidgeSolution(zeros, self.offset, ridge.dual_certificate(zeros, zeros, self.offset))
         self.scale = np.sqrt(ridge.sizes(ridge.targets - self.offset)).clip(min=1e-150)
@@ -171,15 +174,15 @@ class _DualSolver:
             found.coefficients, found.intercept, found.certificate = coefficients, intercept, proof
             if slow and self._can_strengthen():
                 self.rank, self.fast, self.precondition = min(3 * self.rank, _LARGEST_RANK), self.gram, None
-                self.is_direct = self.gram.size <= min(3 * self.rank, _LARGEST_DIRECT)
+                self.is_direct = self.gram.size <= min(7 * self.rank, _LARGEST_DIRECT)
         return found
 
     def _can_strengthen(self) -> bool:
         return not self.is_direct and self.rank < _LARGEST_RANK
 
     def _product(self, gram: Gram, coefficients: Array) -> Array:
-        self.found.kernel_values += gram.size**2
-        return gram.matvec(self.rows, self.rows, coefficients)
+        self.found.kernel_values += gram.size**2 // 2
+        return gram.times(coefficients)
 
     def _correction(self, residual: Array) -> Array:
         ridge, found, control = self.ridge, self.found, self.control
@@ -199,7 +202,7 @@ class _DualSolver:
         def is_done(steps: int, left: Array, _: float) -> bool:
             size = float(ridge.sizes(left).max() ** 0.5)
             control.report_error(size, "residual")
-            enough = max(0.7 * control.tol, first * (1e-4 if self.fast is not self.gram else 1e-10))
+            enough = max(0.7 * control.tol, first * (5e-6 if self.fast is not self.gram else 1e-10))
             patience = _STEPS_PER_RANK * (1 if self._can_strengthen() else 10)
             return size < enough or steps >= patience or bool(control.limit_reached(found.iterations + steps))
 
@@ -241,7 +244,7 @@ class _DualSolver:
         return lambda target: vectors @ (vectors.T @ target / values)
 
     def _nystrom(self) -> Operator:
-        design, weights = NystromDesign(self.gram, self.rows[: self.rank]), self.ridge.weights
+        design, weights = NystromDesign(self.gram, spread_centres(self.gram, self.rank)), self.ridge.weights
         moments = design.moments(weights[:, 0])[:-1, :-1]
         self.found.kernel_values += design.rows * design.width
         # What the centres miss acts as more regularisation.
@@ -265,28 +268,3 @@ def interruptibly(factorise: Callable[[Array], Any], matrix: Array, control: Con
 
 def weighted_matrix(gram: Gram, root: Array) -> Array:
     return gram.filled(np.arange(gram.size), Workspace()).values[:, : gram.size] * root * root.T
-
-
-def leave_one_out(gram: Gram, ridge: Ridge, alphas: Array, control: Control) -> Array:
-    """Return the exact held-out errors, as ``[row, target, alpha]``, from one eigendecomposition.
-
-    A weight counts repeats, so one unit of a row's weight is what is left out.
-    """
-    root = np.sqrt(ridge.weights)
-    values, vectors = interruptibly(np.linalg.eigh, weighted_matrix(gram, root), control)
-    if values[0] < -max(1e-10 * values[-1], alphas.min() / 2):
-        raise ValueError(INVALID_KERNEL)
-    if alphas.min() < 1e-14 * values[-1]:
-        raise ValueError(f"alpha={alphas.min():g} is lost in rounding. Keep alphas above {2e-14 * values[-1]:.0e}.")
-    inverses = 1 / (values[:, None] + alphas)
-    sides = vectors.T @ (root * np.hstack([ridge.targets - ridge.mean(ridge.targets), np.ones_like(root)]))
-    solved = (vectors @ (sides[:, :, None] * inverses[:, None]).reshape(gram.size, -1)).reshape(
-        gram.size, -1, len(alphas)
-    )
-    coefficients, lift, diagonal = solved[:, :-1], solved[:, -1:], (np.square(vectors, out=vectors) @ inverses)[:, None]
-    root, weights = root[:, None], ridge.weights[:, None]
-    if ridge.fit_intercept:
-        share = lift / (root * lift).sum(axis=0)
-        coefficients, diagonal = coefficients - share * (root * coefficients).sum(axis=0), diagonal - share * lift
-    left_out = np.minimum(1.0, 1 / weights)
-    return coefficients / root / (left_out * diagonal + (1 - left_out) / alphas)

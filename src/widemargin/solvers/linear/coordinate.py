@@ -15,7 +15,7 @@ from widemargin.gram.design import SparseDesign
 from widemargin.solvers.linear.loss import Piecewise
 from widemargin.solvers.linear.problem import LinearProblem, LinearSolution
 
-_MOST_PASSES = 150  # over all the data, after which Newton's method takes over
+_MOST_PASSES = 200  # over all the data, after which Newton's method takes over
 _PASSES_PER_ROUND = 6
 _BIAS = 0.05  # the multiplier's step, as a share of a typical row's squared norm
 
@@ -54,7 +54,7 @@ def descend(problem: LinearProblem, best: LinearSolution, control: Control, aim:
     norms = design.row_squares()
     softness = 1 / np.maximum(loss.stiffness, 1e-300) if loss.is_smooth else np.zeros(design.rows)
     table = np.column_stack([loss.targets, loss.lower, loss.upper, softness, norms + 1e-300])
-    bias = _BIAS * float(norms.mean()) * problem.fit_intercept
+    bias = _BIAS * float(np.median(norms) or norms.mean()) * problem.fit_intercept
     theta, beta, random = problem.first_theta(), np.zeros(design.rows), np.random.default_rng(0)
     everyone, passes, patience = np.flatnonzero(loss.costs), 0.0, 1.0
     while passes < _MOST_PASSES and best.gap > aim and not best.status:

@@ -22,6 +22,16 @@ from widemargin.compute.jit import jit
 from widemargin.compute.simd import Value, Variable, loop, maximum, minimum, staged, where
 
 
+@jit
+def _coupled_times(diagonal: Array, coupling: Array, change: Array, out: Array) -> None:
+    for row in range(len(out)):
+        shared = 0.0
+        for c in range(out.shape[1]):
+            shared += coupling[row, c] * change[row, c]
+        for c in range(out.shape[1]):
+            out[row, c] = diagonal[row, c] * change[row, c] - coupling[row, c] * shared
+
+
 class Response(NamedTuple):
     """Row ``i`` has the Hessian ``diag(diagonal[i]) - outer(coupling[i], coupling[i])``."""
 
@@ -32,7 +42,9 @@ class Response(NamedTuple):
     def hessian_times(self, change: Array) -> Array:
         if self.coupling is None:
             return self.diagonal * change
-        return self.diagonal * change - self.coupling * np.einsum("ij,ij->i", self.coupling, change)[:, None]
+        image = np.empty(change.shape)
+        _coupled_times(self.diagonal, self.coupling, change, image)
+        return image
 
     def own_curvature(self) -> Array:
         """The diagonal of each row's Hessian."""
@@ -59,10 +71,9 @@ class Loss(ABC):
     @abstractmethod
     def respond(self, scores: Array) -> Response: ...
 
+    @abstractmethod
     def along(self, scores: Array, change: Array, length: float) -> tuple[float, float]:
         """The first and second derivatives at ``scores + length * change``, along ``change``."""
-        response = self.respond(scores + length * change)
-        return -float(np.vdot(response.beta, change)), float(np.vdot(change, response.hessian_times(change)))
 
     def balanced(self, beta: Array) -> Array:
         """Shrink ``beta`` until it sums to zero, as a free intercept demands of a dual solution."""

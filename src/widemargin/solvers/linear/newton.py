@@ -7,7 +7,6 @@ weights themselves. The method is that of Li, Sun and Toh (2018) for the lasso.
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Callable
 
 import numpy as np
@@ -17,21 +16,17 @@ from widemargin.solvers.linear.loss import Piecewise, Response
 from widemargin.solvers.linear.problem import LinearProblem, LinearSolution, relative_gap
 from widemargin.solvers.linear.system import NewtonSystem
 
-_TIGHTENING = float(os.environ.get("TI", 4.0))
-_SETTLED = float(
-    os.environ.get("SE", 0.3)
-)  # a round ends when a step gains less than this share of the multipliers' movement
+_TIGHTENING = 4.0
+_SETTLED = 0.3  # a round ends when a step gains less than this share of the multipliers' movement
 _MOST_TIGHTENING = 1e8
 _MOST_STEPS_PER_ROUND = 300
 _MOST_IDLE_ROUNDS = 10
-STEPS = [0, 0]
 
 
 def line_search(derivatives: Callable[[float], tuple[float, float]], first_slope: float) -> float:
     """Find the minimum of a convex function of the step length, from its first two derivatives."""
     low, high, low_slope, length = 0.0, math.inf, first_slope, 1.0
     for _ in range(60):
-        STEPS[1] += 1
         slope, curvature = derivatives(length)
         if abs(slope) <= -0.05 * first_slope:
             return length
@@ -58,23 +53,31 @@ class Newton:
         self.scores = problem.scores(self.theta)
         self.response = problem.loss.respond(self.scores)
         self.pull = problem.pull(self.response.beta)
-        self.tightened, self.decrement = 1.0, math.inf
+        self.tightened, self.decrement, self.damping = 1.0, math.inf, 1e-3
         self.lasso = self._lasso() if problem.l1 else None
         self.is_smooth = problem.loss.is_smooth and not self.lasso
         self.objective = problem.primal(self.theta, self.scores)
         self.negligible = 0.0 if problem.l2 or problem.l1 else 1e-10 * float(problem.loss.costs.sum())
         # Without curvature in some row, the intercept's step would be infinite.
         self.penalty = np.full((len(self.theta), 1), problem.l2 or 1e-200)
-        self.penalty[-1] = 1e-6 * problem.loss.costs.mean() if isinstance(problem.loss, Piecewise) else 1e-100
+        self.penalty[-1] = (1e-12 if problem.loss.is_smooth else 1e-6) * problem.loss.costs.mean() * isinstance(
+            problem.loss, Piecewise
+        ) + 1e-100
         if problem.loss.outputs > 1:  # and moving all classes' intercepts together has none
             self.penalty[-1] = 1e-9 * (float(self.response.diagonal.sum()) or problem.loss.costs.sum())
 
     def _lasso(self) -> Piecewise:
         problem, weights = self.problem, self.theta[:-1].ravel()
         lasso = Piecewise(np.zeros(len(weights)), np.full(len(weights), problem.l1), 0.0)
-        typical = np.full(self.scores.shape, 0.01) * problem.loss.costs[:, None]
-        lasso.stiffness[:] = problem.design.squares_times(typical).ravel() + 1e-100
-        lasso.centre[:] = np.where(weights != 0, -problem.l1 * np.sign(weights), 0.0)
+        # At first the kink is smoothed over a change of weight that moves the scores by about 1 / 30.
+        shares = problem.loss.costs[:, None] / problem.loss.costs.sum()
+        sizes = np.sqrt(problem.design.squares_times(shares)).repeat(problem.loss.outputs)
+        lasso.stiffness[:] = 30 * problem.l1 * sizes + 1e-100
+        lasso.centre[:] = np.where(
+            weights != 0,
+            -np.sign(weights) * problem.l1,
+            (-self.pull[:-1].ravel()).clip(-problem.l1, problem.l1) * weights.any(),
+        )
         return lasso
 
     def run(self, aim: float) -> None:
@@ -82,7 +85,7 @@ class Newton:
         best, idle, record = self.best, 0, math.inf
         while not (best.status or idle >= _MOST_IDLE_ROUNDS):
             steps = self._round() if best.iterations < self.control.max_iter else 0
-            gap = self._assess(aim, thorough=not steps or self.control.seconds_left < 0)
+            gap = self._assess(aim, thorough=idle > 0 or not steps or self.control.seconds_left < 0)
             best.iterations += steps > 0
             best.history.append((best.iterations, gap))
             self.control.report_error(gap, "relative gap")
@@ -91,8 +94,8 @@ class Newton:
             if not steps or self.control.seconds_left < 0:
                 best.status = "max_time" if steps else "max_iter"
             progress = gap < 0.9 * record or self.decrement > 1e-9 * self.objective
-            idle, record = 0 if progress and self.decrement > -1 else idle + 1, min(gap, record)
-            self._recentre(steps)
+            idle, record = 0 if progress else idle + 1, min(gap, record)
+            self._recentre(1.0 if idle else _TIGHTENING if steps < 15 else 1.5)
         self._assess(aim, thorough=True)
 
     def _round(self) -> int:
@@ -121,14 +124,15 @@ class Newton:
             self.pull = self.problem.pull(self.response.beta)
 
     def _step(self) -> None:
-        STEPS[0] += 1
         problem, weights, penalty = self.problem, self.theta[:-1], self.penalty
         descent = self.pull.copy()
         descent[:-1] -= problem.l2 * weights
         if self.lasso:
             response, penalty = self._lasso_response(), penalty + np.zeros(descent.shape)
             descent[:-1] += response.beta
-            penalty[:-1] += response.diagonal + 1e-6 / self.tightened**2 * self.lasso.stiffness.reshape(weights.shape)
+            penalty[:-1] += response.diagonal + self.damping / self.tightened * self.lasso.stiffness.reshape(
+                weights.shape
+            )
         accuracy = min(0.2, max(0.02, (self.decrement / (self.objective or 1.0)) ** 0.25))
         direction = self.system.solve(self.response, penalty, descent, accuracy)
         self.decrement = float(np.vdot(descent, direction))
@@ -147,6 +151,10 @@ class Newton:
 
         length = line_search(derivatives, -self.decrement)
         self.decrement *= length > 0
+        # With no L2 term, a weight that the data hardly feels would race to its kink and cut every step short.
+        self.damping = (
+            min(1.0, 3 * self.damping) if length < 0.3 else max(1e-14, self.damping / (1 + 4 * (length > 0.7)))
+        )
         self.theta += length * direction
         change *= length
         self.scores += change
@@ -177,10 +185,10 @@ class Newton:
         self.best.offer(theta, problem.primal(theta, problem.scores(theta)), beta, problem.dual(beta))
         return self.best.gap
 
-    def _recentre(self, steps: int) -> None:
+    def _recentre(self, tightening: float) -> None:
         if self.is_smooth:
             return
-        tightening = min(_TIGHTENING if steps < 15 else 1.5, _MOST_TIGHTENING / self.tightened)
+        tightening = min(tightening, _MOST_TIGHTENING / self.tightened)
         self.tightened *= tightening
         if self.lasso:
             self.lasso.recentre(self._lasso_response().beta, tightening)

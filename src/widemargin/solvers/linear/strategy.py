@@ -27,7 +27,7 @@ def solve_linear(problem: LinearProblem, control: Control, warm: Array | None = 
     best = LinearSolution(
         problem.first_theta() if warm is None else warm, np.zeros((design.rows, problem.loss.outputs))
     )
-    aim = min(control.tol, 1e-11) if design.entries <= _TINY else control.tol
+    aim = min(control.tol, 1e-14) if design.entries <= _TINY else control.tol
     with blas.single_threaded(), np.errstate(over="ignore", invalid="ignore"):
         if problem.l1 and design.width > 2 * _FEWEST_CANDIDATES:
             _solve_on_few_features(problem, best, control, aim)

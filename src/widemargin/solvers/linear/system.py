@@ -6,6 +6,7 @@ Only rows with curvature take part. For a loss with a kink those are the few nea
 from __future__ import annotations
 
 import functools
+import itertools
 
 import numpy as np
 import scipy.sparse as sp
@@ -13,14 +14,19 @@ from scipy.linalg.lapack import dpotrs
 
 from widemargin.compute.arrays import Array
 from widemargin.compute.control import Control
+from widemargin.compute.inputs import canonical
 from widemargin.compute.threads import parallel_map
+from widemargin.gram.binding import bind
 from widemargin.gram.design import Design
 from widemargin.gram.nystrom import NystromDesign
+from widemargin.gram.square import Workspace
+from widemargin.kernels import Linear
 from widemargin.solvers.cg import Operator, conjugate_gradients
 from widemargin.solvers.linear.loss import Response
 from widemargin.solvers.linear.problem import LinearProblem
 
 LARGEST_FACTOR = 3000
+_MOST_FACTORED_ROWS = 6000
 _MOST_STEPS = 1000
 _SAMPLE_PER_FEATURE = 10
 _DIAGONAL_SHARE = 0.05
@@ -50,7 +56,7 @@ def _intercept_or_none(moments: Array, fit_intercept: bool) -> Array:
 
 def sampled_moments(design: Design, weights: Array) -> Array:
     """Estimate the moments from rows drawn in proportion to their weights. It serves as a preconditioner."""
-    count = _SAMPLE_PER_FEATURE * (design.width + 100)
+    count = max(_SAMPLE_PER_FEATURE * (design.width + 100), design.rows // 20)
     if np.count_nonzero(weights) <= count:
         return design.moments(weights)
     running = np.cumsum(weights)
@@ -92,21 +98,30 @@ class NewtonSystem:
         """Solve with the loss's Hessian plus ``diag(penalty)``, where ``penalty`` broadcasts to ``target``."""
         design, (size, outputs) = self.problem.design, target.shape
         penalty = np.broadcast_to(penalty, target.shape)
-        if target.size <= 64:
-            return self._solve_exactly(response, penalty, target)
         curved = response.diagonal[:, 0] > 0 if outputs == 1 else response.diagonal.any(axis=1)
         count = int(np.count_nonzero(curved))
-        product = 5e-5 + (count * design.entries / design.rows + 4 * size) * (1.5e-9 + 2e-10 * outputs)
+        product = (
+            5e-5
+            + (count * design.entries / design.rows + 4 * size) * (1.5e-9 + 2e-10 * outputs)
+            + count * outputs * 2e-9
+        )
         iterating = self.expected_steps * product
-        forming = count * design.moments_seconds() * outputs * (outputs + 1) / 2 + 5e-5 * outputs**2
-        if target.size <= LARGEST_FACTOR and forming + target.size**3 / 3 * _SECONDS_PER_FLOP < iterating:
-            return self._solve_exactly(response, penalty, target)
+        forming = count * design.moments_seconds() * min(outputs**2 - outputs + 1, 2 * outputs) + 1e-4 * (
+            outputs**2 - outputs
+        )
+        factoring = forming + target.size**3 / 3 * _SECONDS_PER_FLOP
+        is_factored = target.size <= 64 or (target.size <= LARGEST_FACTOR and factoring < iterating)
+        self.expected_steps = max(8.0, 0.9 * self.expected_steps)
+        if is_factored and outputs == 1:
+            return self._whole(self._updated(response.diagonal[:, 0]).copy(), penalty)(target)
         if 0 < count < design.rows / 2 or 0 < count < min(size, LARGEST_FACTOR):
             design, response = design.take(rows := np.flatnonzero(curved)), response.take(rows)
         sampling = min(count, _SAMPLE_PER_FEATURE * size) * design.moments_seconds() + size**3 / 3 * _SECONDS_PER_FLOP
-        if isinstance(design, NystromDesign) or (size <= LARGEST_FACTOR and sampling * outputs < 2 * iterating):
+        if is_factored:
+            precondition = self._whole(self._by_class_pairs(design, response), penalty)
+        elif isinstance(design, NystromDesign) or (size <= LARGEST_FACTOR and sampling * outputs < 2 * iterating):
             precondition = by_class(design, response.own_curvature(), penalty, self.problem.fit_intercept)
-        elif outputs == 1 and design.rows <= min(size, LARGEST_FACTOR) and self._row_seconds(design) < iterating:
+        elif outputs == 1 and design.rows <= min(size, _MOST_FACTORED_ROWS) and self._row_seconds(design) < iterating:
             precondition = self._by_rows(design, response, penalty)
         else:
             precondition = self._by_diagonal(design, response, penalty)
@@ -129,18 +144,29 @@ class NewtonSystem:
     def _moments(self, weights: Array) -> Array:
         return _intercept_or_none(self.problem.design.moments(weights), self.problem.fit_intercept)
 
-    def _solve_exactly(self, response: Response, penalty: Array, target: Array) -> Array:
-        size, outputs = target.shape
-        if response.coupling is None:
-            hessian = self._updated(response.diagonal[:, 0]).copy()
-        else:
-            blocks = np.empty((size, outputs, size, outputs))
-            for a, b in zip(*np.triu_indices(outputs), strict=True):
-                weights = response.diagonal[:, a] * (a == b) - response.coupling[:, a] * response.coupling[:, b]
-                blocks[:, a, :, b] = blocks[:, b, :, a] = self._moments(weights)
-            hessian = blocks.reshape(target.size, target.size)
-        hessian.flat[:: target.size + 1] += penalty.ravel()
-        return factorised(hessian)(target.reshape(-1, 1)).reshape(target.shape)
+    @staticmethod
+    def _whole(hessian: Array, penalty: Array) -> Operator:
+        hessian.flat[:: len(hessian) + 1] += penalty.ravel()
+        solve = factorised(hessian)
+        return lambda target: solve(target.reshape(-1, 1)).reshape(target.shape)
+
+    def _by_class_pairs(self, design: Design, response: Response) -> Array:
+        """The Hessian as a sum over pairs of classes, less the many rows for which a pair is not in contest."""
+        assert response.coupling is not None
+        coupling, (size, outputs) = (
+            np.ascontiguousarray(response.coupling.T),
+            (design.width + 1, response.beta.shape[1]),
+        )
+        blocks, least = np.zeros((size, outputs, size, outputs)), 1e-3 / outputs * response.own_curvature().mean(axis=0)
+        for a, b in itertools.combinations(range(outputs), 2):
+            weights = coupling[a] * coupling[b]
+            moments = _intercept_or_none(
+                design.moments(weights * (weights > min(least[a], least[b]))), self.problem.fit_intercept
+            )
+            blocks[:, a, :, b] = blocks[:, b, :, a] = -moments
+            blocks[:, a, :, a] += moments
+            blocks[:, b, :, b] += moments
+        return blocks.reshape(size * outputs, -1)
 
     def _updated(self, weights: Array) -> Array:
         """Between steps, only the rows that cross a kink change the Hessian."""
@@ -160,22 +186,21 @@ class NewtonSystem:
 
     @staticmethod
     def _row_seconds(design: Design) -> float:
-        each = 2e-9 if sp.issparse(design.X) else _SECONDS_PER_FLOP
-        return design.rows * design.entries * each / 4 + design.rows**3 / 3 * _SECONDS_PER_FLOP
+        return (
+            design.rows * design.entries * _SECONDS_PER_FLOP
+            + design.rows**2 * 1e-8
+            + design.rows**3 / 3 * _SECONDS_PER_FLOP
+        )
 
     def _by_rows(self, design: Design, response: Response, penalty: Array) -> Operator:
         """With fewer rows than features, the Woodbury identity needs only a factor of the rows' Gram matrix."""
         freedom = 1 / penalty
-        rooted = (
-            design.X * np.sqrt(freedom[:-1].T)
-            if not sp.issparse(design.X)
-            else design.X.multiply(np.sqrt(freedom[:-1].T)).tocsr()
-        )
-        gram = rooted @ rooted.T
-        gram = gram.toarray() if sp.issparse(gram) else gram
+        roots, rows = np.sqrt(freedom[:-1, 0]), np.arange(design.rows)
+        rooted = design.X @ sp.diags_array(roots) if sp.issparse(design.X) else design.X * roots
+        gram = bind(Linear(), canonical(rooted), rows).filled(rows, Workspace()).values[:, : design.rows]
         freedom[-1] = min(freedom[-1, 0], 1e3 * gram.diagonal().mean() + 1e3 / response.diagonal.mean())
         gram += freedom[-1] * self.problem.fit_intercept
-        gram.flat[:: len(gram) + 1] += 1 / response.diagonal[:, 0].clip(min=1e-200) + 1e-11 * gram.diagonal()
+        gram[rows, rows] += 1 / response.diagonal[:, 0].clip(min=1e-200) + 1e-11 * gram.diagonal()
         solve = factorised(gram)
 
         def precondition(residual: Array) -> Array:
