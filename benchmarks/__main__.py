@@ -4,7 +4,7 @@ import argparse
 import re
 from pathlib import Path
 
-from benchmarks import details, kernel_machines, kernel_svms, linear_models
+from benchmarks import details, kernel_machines, kernel_svms, linear_models, searches
 
 SECTIONS = {
     section.__name__: section
@@ -15,6 +15,8 @@ SECTIONS = {
         linear_models.linear_kernel,
         linear_models.linear_scale,
         kernel_machines.ridge_and_logistic,
+        searches.searches,
+        searches.automatic_search,
         details.overheads,
         details.options,
         details.known_accuracies,

@@ -1,6 +1,9 @@
 """Kernel ridge and kernel logistic regression beside what scikit-learn offers for the same job."""
 
+import os
+from concurrent.futures.process import BrokenProcessPool
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import scipy.linalg
@@ -89,7 +92,17 @@ def _logistic(folder):
     return _row("KernelLogisticRegression, magic", *costs, f"probabilities within {difference:.0e}")
 
 
+def _surviving(case, folder):
+    """The peer's threaded Cholesky can crash in OpenBLAS's AVX-512 code on 15,000 rows. Then both sides use AVX2."""
+    try:
+        return isolated(case, folder)
+    except BrokenProcessPool:
+        with mock.patch.dict(os.environ, OPENBLAS_CORETYPE="Haswell"):
+            title, *rest = isolated(case, folder)
+        return [f"{title} (AVX2 BLAS)", *rest]
+
+
 def ridge_and_logistic(folder):
     cases = [partial(_ridge, data) for data in (Data("kin40k", "std", 12_000, labels="real"), workloads.CADATA)]
-    rows = [isolated(case, folder) for case in (*cases, _large_ridge, _nystrom, _leave_one_out, _logistic)]
+    rows = [_surviving(case, folder) for case in (*cases, _large_ridge, _nystrom, _leave_one_out, _logistic)]
     return table(["Workload", "Fit, s", "Peer, s", "x", "Peak MiB (ours / peer's)", "Check"], rows)

@@ -20,11 +20,15 @@ if TYPE_CHECKING:
     from widemargin.estimators.single import OneClassSVM as OneClassSVM
     from widemargin.estimators.svc import SVC as SVC
     from widemargin.estimators.svc import NuSVC as NuSVC
+    from widemargin.formats.libsvm_model import load_libsvm as load_libsvm
+    from widemargin.formats.libsvm_model import save_libsvm as save_libsvm
     from widemargin.formats.model_file import load as load
     from widemargin.formats.model_file import save as save
+    from widemargin.formats.onnx_graph import to_onnx as to_onnx
     from widemargin.kernels import check_kernel as check_kernel
     from widemargin.models.report import Certificate as Certificate
     from widemargin.models.report import FitReport as FitReport
+    from widemargin.search.grid import GridSearchCV as GridSearchCV
 
 __version__ = "0.1.0"
 
@@ -39,6 +43,9 @@ _MODULES = {
     "estimators.single": ["NuSVR", "OneClassSVM", "SVR"],
     "estimators.svc": ["NuSVC", "SVC"],
     "formats.model_file": ["load", "save"],
+    "search.grid": ["GridSearchCV"],
+    "formats.libsvm_model": ["load_libsvm", "save_libsvm"],
+    "formats.onnx_graph": ["to_onnx"],
     "kernels": ["check_kernel"],
     "models.report": ["Certificate", "FitReport"],
 }

@@ -183,7 +183,7 @@ def test_sparse_rows_give_the_dense_optimum(features, filled, classes):
 
 
 @pytest.mark.parametrize("kind", [SVC, NuSVC])
-@pytest.mark.parametrize(("rows", "classes"), [(300, 2), (4000, 2), (400, 4)])
+@pytest.mark.parametrize(("rows", "classes"), [(300, 2), (4000, 2), (400, 4), (1200, 6)])
 def test_probabilities(kind, rows, classes):
     X, y = noisy(2 * rows, 4, classes)
     parameters = {"probability": True, "random_state": 3} | ({"nu": 0.8} if kind is NuSVC else {})

@@ -9,7 +9,7 @@ from sklearn.preprocessing import StandardScaler
 
 from tests.problems import noisy, wavy
 from widemargin import SVC, LinearSVC, NuSVR, OneClassSVM, plot
-from widemargin.plot.curves import signed_margins
+from widemargin.estimators.margins import signed_margins
 
 
 @pytest.fixture

@@ -128,3 +128,15 @@ def test_converged_means_float64_even_when_float32_would_not_do(C, gamma):
     gradient = signs - rbf(X, X, gamma) @ beta
     rises, falls = beta < np.where(signs > 0, C, 0), beta > np.where(signs > 0, 0, -C)
     assert gradient[rises].max() - gradient[falls].min() <= 1e-3
+
+
+@pytest.mark.parametrize("parameters", [{}, {"C": 1e4, "gamma": 0.01}, {"kernel": "linear", "probability": True}])
+def test_many_small_pairs_reach_libsvms_optimum(parameters):
+    X, y = noisy(700, 4, 7)
+    ours = SVC(**parameters, decision_function_shape="ovo").fit(X, y)
+    theirs = sklearn.svm.SVC(**parameters | {"probability": "deprecated"}, decision_function_shape="ovo").fit(X, y)
+    proof = certify(ours, X, y)
+    assert ours.fit_report_.kkt_violation == pytest.approx(proof.kkt_violation, abs=1e-7)
+    assert ours.fit_report_.primal_objective == pytest.approx(proof.primal_objective)
+    assert proof.kkt_violation <= 1e-3
+    assert_allclose(ours.decision_function(X), theirs.decision_function(X), atol=0.05)

@@ -6,8 +6,13 @@ from typing import Any
 import click
 
 from widemargin import __version__
+from widemargin.cli.common import printable
 from widemargin.cli.evaluate import evaluate
+from widemargin.cli.export import export
+from widemargin.cli.inspect import inspect
+from widemargin.cli.predict import predict
 from widemargin.cli.train import train
+from widemargin.errors import MissingExtraError
 
 
 class _Commands(click.Group):
@@ -18,14 +23,18 @@ class _Commands(click.Group):
                 return super().invoke(ctx)
             except BrokenPipeError:
                 raise  # click ends quietly
-            except (ValueError, OSError) as error:
-                raise click.ClickException(str(error)) from error
+            except (ValueError, OSError, MemoryError, MissingExtraError) as error:
+                raise click.ClickException(printable(str(error)) or "Out of memory.") from error
             except KeyboardInterrupt:
                 click.echo("Interrupted.", err=True)
                 ctx.exit(130)
 
 
-@click.group(cls=_Commands, commands=[train, evaluate], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands,
+    commands=[train, predict, evaluate, inspect, export],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(__version__)
 def main() -> None:
     """Train and use support vector machines."""

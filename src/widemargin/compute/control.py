@@ -102,7 +102,7 @@ def running(
 ) -> Iterator[Control]:
     """Set up the threads, clock and progress bar of one fit."""
     deadline = math.inf if max_time is None else time.monotonic() + max_time
-    progress = Progress(label, verbose=verbose)
+    progress = Progress() if threads.is_nested() else Progress(label, verbose=verbose)  # a search has one bar
     try:
         with threads.using(n_jobs):
             yield Control(deadline=deadline, progress=progress, **limits)

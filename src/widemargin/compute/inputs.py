@@ -25,3 +25,9 @@ def canonical(X: Matrix) -> Matrix:
         X = X.copy()
         X.sum_duplicates()
     return X
+
+
+def with_width(X: Matrix, width: int) -> Matrix:
+    """The same rows as CSR, with empty columns added."""
+    X = sp.csr_array(X)
+    return canonical(sp.csr_array((X.data, X.indices, X.indptr), shape=(X.shape[0], width)))

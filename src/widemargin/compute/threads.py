@@ -22,7 +22,7 @@ _HAND_OFF_SECONDS = 60e-6  # shorter work is not worth waking a thread for
 _SLICE_SECONDS = 0.02  # how long compiled code may keep an interrupt waiting
 
 
-class CancelledError(Exception):
+class CancelledError(BaseException):
     """Ends a helper's share of a job that has failed or was interrupted elsewhere."""
 
 
@@ -152,6 +152,10 @@ def in_slices(function: Callable[[slice], object], count: int, seconds: float, g
     pieces = free * max(each, int(seconds / (free * _SLICE_SECONDS)))
     step = grain * max(1, -(-count // (pieces * grain)))
     parallel_map(function, [slice(start, min(start + step, count)) for start in range(0, count, step)])
+
+
+def is_nested() -> bool:
+    return _local.limit > 0
 
 
 def may_use_every_core() -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import functools
 import time
@@ -20,7 +21,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from widemargin.compute import threads
 from widemargin.compute.control import Control, running
-from widemargin.compute.inputs import MATRIX_FORMAT, canonical
+from widemargin.compute.inputs import MATRIX_FORMAT, canonical, with_width
 from widemargin.models.report import Certificate, FitReport
 
 POSITIVE = Interval(Real, 0, None, closed="neither")
@@ -67,11 +68,17 @@ class Estimator(BaseEstimator, ABC):
             Multiplies each row's loss: an integer equals repeating the row, and zero equals removing it.
         """
         previous = self if getattr(self, "warm_start", False) and hasattr(self, "fit_report_") else None
+        self._fit_quietly(X, y, sample_weight, previous=previous)
+        self._warn_unless_converged()
+        return self
+
+    def _fit_quietly(self, X: Any, y: Any, sample_weight: Any = None, *, previous: Any = None) -> None:
         self._update(lambda draft, control: draft._fit(X, y, sample_weight, control, previous), afresh=True)
+
+    def _warn_unless_converged(self) -> None:
         report = self.fit_report_
         if report.status != "converged":
-            warnings.warn(_CAUSES[report.status].format(model=self, report=report), ConvergenceWarning, stacklevel=2)
-        return self
+            warnings.warn(_CAUSES[report.status].format(model=self, report=report), ConvergenceWarning, stacklevel=3)
 
     def _update(self, learn: Callable[[Any, Control], FitReport], *, afresh: bool) -> Self:
         """Let ``learn`` work on a copy, which replaces this estimator's state only once it is whole."""
@@ -120,6 +127,22 @@ class Estimator(BaseEstimator, ABC):
         multi_output = self.__sklearn_tags__().target_tags.multi_output
         X, y = validate_data(self, X, y, multi_output=multi_output, **MATRIX_FORMAT)
         return canonical(X), y
+
+    def _of_width(self, X: Any) -> tuple[Any, Any]:
+        """For LIBSVM data, whose width is only its last feature: a model and CSR rows that agree in width."""
+        width = max(X.shape[1], self.n_features_in_)
+        return self._widened(width) if width > self.n_features_in_ else self, with_width(X, width)
+
+    def _widened(self, width: int) -> Self:
+        """A copy for which the new features were always zero. They still count in a distance, as in LIBSVM."""
+        wider = copy.copy(self)
+        wider.n_features_in_ = width
+        for name in {"support_vectors_", "planes_", "coef_"} & vars(self).keys():
+            if (matrix := getattr(self, name)) is not None:
+                padded = with_width(np.atleast_2d(matrix) if isinstance(matrix, np.ndarray) else matrix, width)
+                setattr(wider, name, padded if name != "planes_" else padded.toarray())
+        wider._restore()
+        return wider
 
     def _query(self, X: Any) -> Any:
         if _is_plain(X) and X.shape[1] == vars(self).get("n_features_in_") and not hasattr(self, "feature_names_in_"):

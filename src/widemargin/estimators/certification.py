@@ -11,7 +11,7 @@ from widemargin.estimators.single import SVR, NuSVR, OneClassSVM
 from widemargin.estimators.svc import SVC, NuSVC
 from widemargin.models.report import Certificate
 
-_COUNTERPARTS = {"c_svc": SVC, "nu_svc": NuSVC, "epsilon_svr": SVR, "nu_svr": NuSVR, "one_class": OneClassSVM}
+LIBSVM_TYPES = {"c_svc": SVC, "nu_svc": NuSVC, "epsilon_svr": SVR, "nu_svr": NuSVR, "one_class": OneClassSVM}
 _SHARED_ATTRIBUTES = (
     *("classes_", "class_weight_", "dual_coef_", "feature_names_in_", "intercept_", "n_features_in_"),
     *("n_support_", "shape_fit_", "support_", "support_vectors_"),
@@ -38,10 +38,10 @@ def certify(model: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Cer
 
 
 def _adopt(theirs: Any, X: Any) -> Estimator:
-    if getattr(theirs, "_impl", None) not in _COUNTERPARTS:
+    if getattr(theirs, "_impl", None) not in LIBSVM_TYPES:
         raise TypeError(f"certify takes a widemargin model or a scikit-learn kernel SVM, not {type(theirs).__name__}.")
     check_is_fitted(theirs)
-    ours = _COUNTERPARTS[theirs._impl]()
+    ours = LIBSVM_TYPES[theirs._impl]()
     ours.set_params(**{name: getattr(theirs, name) for name in ours.get_params() if hasattr(theirs, name)})
     vars(ours).update({name: getattr(theirs, name) for name in _SHARED_ATTRIBUTES if hasattr(theirs, name)})
     ours.kernel_ = theirs.kernel

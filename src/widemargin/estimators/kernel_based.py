@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 from sklearn.base import clone
-from sklearn.utils import _safe_indexing, check_consistent_length, check_random_state, column_or_1d
+from sklearn.utils import _safe_indexing, check_array, check_consistent_length, check_random_state, column_or_1d
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import _num_samples, check_is_fitted
 
 from widemargin import kernels
 from widemargin.compute.arrays import Array
+from widemargin.compute.inputs import MATRIX_FORMAT
 from widemargin.compute.memory import require_room
 from widemargin.estimators.base import NON_NEGATIVE, Estimator
 from widemargin.gram.binding import PRECOMPUTED, AnyKernel
@@ -110,6 +111,13 @@ class KernelEstimator(Estimator):
     def _dense_dual_coef(self) -> Array:
         return self.dual_coef_.toarray() if sp.issparse(self.dual_coef_) else np.asarray(self.dual_coef_)
 
+    def _coefficients_by_row(self, rows: int) -> Array:
+        """``dual_coef_`` over all the training rows, as ``[row, output]``."""
+        weights = self._dense_dual_coef()
+        by_row = np.zeros((rows, len(weights)))
+        by_row[self.support_] = weights.T
+        return by_row
+
     def _segments(self) -> tuple[int, ...]:
         return ()
 
@@ -137,9 +145,10 @@ class KernelEstimator(Estimator):
         self._machine = self._build_machine()
 
     def _scores(self, X: Any, finish: Callable[[Array], Array], *, signs_only: bool = False) -> Array:
-        X = self._query(X)
+        model, X = self._of_width(check_array(X, **MATRIX_FORMAT)) if hasattr(self, "any_width_") else (self, X)
+        X = model._query(X)
         with self._threads():
-            return (self._machine.signs if signs_only else self._machine.scores)(X, finish)
+            return (model._machine.signs if signs_only else model._machine.scores)(X, finish)
 
     def _was_fitted_on(self, X: Any) -> bool:
         """Whether the support vectors are still rows ``support_`` of ``X``."""

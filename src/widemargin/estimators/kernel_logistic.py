@@ -81,8 +81,7 @@ class KernelLogisticRegression(SoftmaxMixin, KernelEstimator):
 
     def _theta(self, rows: int, distinct: Any, spread: Array) -> Array:
         """The model's coefficients on the distinct rows, and last its intercept, for the loss's outputs."""
-        by_row = np.zeros((rows, spread.shape[1]))
-        by_row[self.support_] = self._dense_dual_coef().T
+        by_row = self._coefficients_by_row(rows)
         return np.vstack([distinct.gather(by_row), self.intercept_]) @ (spread.T / np.square(spread).sum(axis=1))
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, control: Control, previous: Any) -> FitReport:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from widemargin import kernels
@@ -37,6 +38,15 @@ class KernelSVM(KernelEstimator):
             if largest_problem >= FEWEST_ROWS or getattr(self, "C", 0) == float("inf"):
                 return LinearGram(X[rows]), offsets
         return bind(self.kernel_, X, rows, rough_first=largest_problem > _FEWEST_ROUGH_ROWS), offsets
+
+    def _warm_scale(self, previous: Any) -> float:
+        """Where most support vectors were at their bound, they will be again under a new C."""
+        ratio = getattr(self, "C", 1.0) / getattr(previous, "_fitted_C", math.nan)
+        return ratio if 2 * len(previous.bounded_support_) > len(previous.support_) and 0 < ratio < math.inf else 1.0
+
+    def _restore(self) -> None:
+        super()._restore()
+        self._fitted_C = getattr(self, "C", 1.0)
 
     def _unshift(self, offsets: Array | None) -> None:
         if offsets is not None:

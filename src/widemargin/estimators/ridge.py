@@ -148,8 +148,7 @@ class _Ridge(MultiOutputMixin, RegressorMixin, KernelEstimator):
         X = self._certifiable(X)
         targets, weights, distinct = self._prepare(X, y, sample_weight)
         problems = self._problems(targets, weights, distinct, getattr(self, "alpha_", None) or self.alpha)
-        by_row, judging, parts = np.zeros(targets.shape), Control(tol=0.0, max_iter=0), []
-        by_row[self.support_] = self._dense_dual_coef().T
+        by_row, judging, parts = self._coefficients_by_row(len(targets)), Control(tol=0.0, max_iter=0), []
         for columns, ridge in problems:
             if self.planes_ is not None:
                 parts.append(self._solve_linear(X, distinct, ridge, judging, self.planes_[columns].T).certificate)

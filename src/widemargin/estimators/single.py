@@ -37,7 +37,7 @@ class _SingleProblem(KernelSVM):
         distinct = self._distinct(X, targets, row_weights(sample_weight, len(targets)))
         warm = None
         if previous is not None and previous._was_fitted_on(X):
-            warm = distinct.gather(previous._coefficients_by_row(len(targets)))
+            warm = distinct.gather(previous._coefficients_by_row(len(targets))[:, 0]) * self._warm_scale(previous)
         formulation = self._formulate(targets[distinct.rows], distinct.weights)
         gram, offsets = self._bind(X, distinct, control, len(distinct.rows))
         solution = train(gram, formulation, control, warm)[0]
@@ -53,16 +53,11 @@ class _SingleProblem(KernelSVM):
         self._unshift(offsets)
         return summarise([solution])
 
-    def _coefficients_by_row(self, rows: int) -> Array:
-        coefficients = np.zeros(rows)
-        coefficients[self.support_] = self._dense_dual_coef()[0]
-        return coefficients
-
     def _certify(self, X: Any, y: Any, sample_weight: Any) -> Certificate:
         X, machine = self._certifiable(X), self._build_machine()
         rows, machine.intercepts = _num_samples(X), np.zeros(1)
         formulation = self._formulate(self._targets(y, rows), row_weights(sample_weight, rows))
-        return formulation.certify(self._coefficients_by_row(rows), machine.scores(X)[:, 0], self.intercept_[0])
+        return formulation.certify(self._coefficients_by_row(rows)[:, 0], machine.scores(X)[:, 0], self.intercept_[0])
 
 
 class _Regressor(RegressorMixin, _SingleProblem):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 import warnings
 from abc import abstractmethod
 from numbers import Real
@@ -27,9 +28,10 @@ from widemargin.models import voting
 from widemargin.models.machine import class_pairs
 from widemargin.models.report import Certificate, FitReport
 from widemargin.solvers.formulations import Formulation, HardMargin, NuMargin, SoftMargin
-from widemargin.training.binary import Solution, summarise
+from widemargin.training.binary import summarise
+from widemargin.training.calibration import draw_folds
 from widemargin.training.distinct import Distinct, row_hashes
-from widemargin.training.pairs import ClassPair, PairTraining, contested_pairs, split_into_pairs
+from widemargin.training.pairs import PairSplitter, PairsSolution, PairTraining
 
 
 def _wants_probability(model: Any) -> bool:
@@ -67,32 +69,27 @@ class _Classifier(ClassifierMixin, KernelSVM):
         gram, offsets = self._bind(X, distinct, control, int(np.sort(np.bincount(codes))[-2:].sum()))
         training = PairTraining(gram, codes, weights, labels.present, self._formulate)
         if previous is not None and previous._was_fitted_on(X) and np.array_equal(previous.classes_, self.classes_):
-            by_row = np.zeros((len(y), len(self.classes_) - 1))
-            by_row[previous.support_] = previous._dense_dual_coef().T
-            merged = distinct.gather(by_row)
-            training.warm = lambda pair: merged[pair.rows, _columns(pair)]
+            training.warm = distinct.gather(previous._coefficients_by_row(len(y))) * self._warm_scale(previous)
         if hasattr(self, "predict_proba"):
-            training.calibration = (
-                distinct.weights,
-                check_random_state(self.random_state).random_sample(len(codes)),
-            )
-        solutions = training.run(control)
-        self._lay_out(X, labels, distinct, solutions)
+            training.calibration = distinct.weights, draw_folds(codes, check_random_state(self.random_state))
+        parts = training.run(control)
+        self._lay_out(X, labels, distinct, parts)
         self._unshift(offsets)
-        report = summarise(list(solutions.values()))
+        report = summarise([part.solution for part in parts])
         self.fit_status_ = int(report.status != "converged")
         return report
 
-    def _lay_out(self, X: Any, labels: Labels, distinct: Distinct, solutions: dict[int, Solution]) -> None:
+    def _lay_out(self, X: Any, labels: Labels, distinct: Distinct, parts: list[PairsSolution]) -> None:
         """Set the fitted attributes in scikit-learn's shapes: see its user guide on ``dual_coef_``."""
         classes = len(self.classes_)
         first, second = class_pairs(classes)
-        numbers, parts = np.array(list(solutions)), list(solutions.values())
-        pair_of = np.repeat(numbers, [len(part.support) for part in parts])
-        joined = (
-            np.concatenate([getattr(part, name) for part in parts]) for name in ("support", "coefficients", "bounds")
-        )
-        owner, rows, coefficients, at_bound = distinct.share_out(*joined)
+
+        def joined(name: str) -> Array:
+            return np.concatenate(list(map(operator.attrgetter(name), parts)))
+
+        numbers, pair_of = joined("numbers"), joined("pair_of")
+        shared_out = distinct.share_out(*(joined(f"solution.{name}") for name in ("support", "coefficients", "bounds")))
+        owner, rows, coefficients, at_bound = shared_out
         pair_of, own = pair_of[owner], labels.codes[rows]
         used = np.flatnonzero(np.bincount(rows, minlength=1))
         support = used[np.argsort(labels.codes[used], kind="stable")]
@@ -107,18 +104,19 @@ class _Classifier(ClassifierMixin, KernelSVM):
             return spread
 
         walkover = labels.present[first] * 1.0 - labels.present[second]
-        self._keep_support(X, support, weights, by_pair([part.intercept for part in parts], walkover))
+        self._keep_support(X, support, weights, by_pair(joined("intercepts"), walkover))
         self.n_support_ = np.bincount(labels.codes[support], minlength=classes).astype(np.int32)
         self.present_classes_ = labels.present
         bounded = np.bincount(place[rows], at_bound, len(support)) > 0
         self.free_support_, self.bounded_support_ = self.support_[~bounded], self.support_[bounded]
-        margins = by_pair([2 / p.squared_norm**0.5 if p.squared_norm > 0 else math.inf for p in parts], math.inf)
+        with np.errstate(divide="ignore"):
+            margins = by_pair(2 / np.sqrt(joined("squared_norms").clip(min=0)), math.inf)
         self.margin_ = float(margins[0]) if classes == 2 else margins
-        self.n_iter_ = by_pair([part.iterations for part in parts], 0).astype(np.int32)
+        self.n_iter_ = by_pair(joined("steps"), 0).astype(np.int32)
         self.probA_ = self.probB_ = np.empty(0)
         if hasattr(self, "predict_proba"):
-            self.probA_ = -by_pair([part.sigmoid[0] for part in parts], 1.0)
-            self.probB_ = by_pair([part.sigmoid[1] for part in parts], 0.0) * self._offset_sign
+            self.probA_ = -by_pair(joined("sigmoids")[:, 0], 1.0)
+            self.probB_ = by_pair(joined("sigmoids")[:, 1], 0.0) * self._offset_sign
 
     @property
     def _offset_sign(self) -> int:
@@ -201,22 +199,15 @@ class _Classifier(ClassifierMixin, KernelSVM):
         weights = row_weights(sample_weight, len(codes)) * self.class_weight_[codes]
         machine = self._build_machine()
         intercepts, machine.intercepts = machine.intercepts, np.zeros(len(machine.intercepts))
-        scores, coefficients = self._own_scores(X, codes, machine), np.zeros((len(codes), classes - 1))
-        coefficients[self.support_] = self._dense_dual_coef().T
-        parts = []
-        for pair in map(split_into_pairs(codes, classes), contested_pairs(np.bincount(codes, weights, classes) > 0)):
-            places = pair.rows, _columns(pair)
-            formulation = self._formulate(pair.signs, weights[pair.rows])
-            parts.append(formulation.certify(coefficients[places], scores[places], intercepts[pair.number]))
+        scores, coefficients = self._own_scores(X, codes, machine), self._coefficients_by_row(len(codes))
+        split, parts = PairSplitter(codes, np.bincount(codes, weights, classes) > 0), []
+        for number in split.contested:
+            pair = split([number])
+            formulation, places = self._formulate(pair.signs, weights[pair.rows]), (pair.rows, pair.columns)
+            parts.append(formulation.certify(coefficients[places], scores[places], intercepts[number]))
         if not parts:
             raise ValueError("certify needs the labels that the model was fitted on, but y has one class.")
         return Certificate.total(parts)
-
-
-def _columns(pair: ClassPair) -> Array:
-    """The row of ``dual_coef_`` that holds each of a pair's coefficients."""
-    low, high = sorted((pair.positive, pair.negative))
-    return np.where(pair.signs > 0, high - 1, low)
 
 
 class SVC(_Classifier):

@@ -1,1 +1,1 @@
-"""Files: data to read, and models to save and exchange."""
+"""Models as files: our own format, and those of LIBSVM and ONNX."""

@@ -4,29 +4,47 @@ from __future__ import annotations
 
 import functools
 import math
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 from sklearn.base import BaseEstimator
 
-import widemargin
 from widemargin import kernels
 from widemargin.compute.inputs import canonical
+from widemargin.data.model import DataModel
+from widemargin.data.preprocessing import SparsePreprocessor, TablePreprocessor
 from widemargin.estimators.base import Estimator, is_fitted_name
-from widemargin.formats.libsvm_data import LibsvmModel
+from widemargin.estimators.kernel_logistic import KernelLogisticRegression
+from widemargin.estimators.linear import LinearSVC, LinearSVR, LogisticRegression
+from widemargin.estimators.perceptron import KernelPerceptron
+from widemargin.estimators.ridge import KernelRidge, KernelRidgeCV
+from widemargin.estimators.single import SVR, NuSVR, OneClassSVM
+from widemargin.estimators.svc import SVC, NuSVC
 from widemargin.models.report import FitReport
 
 _PLAIN_KINDS = "biufUSMm"
+_RECORDS = ("FitReport", "DataModel", "Schema", "Column")
 _SPARSE = {"csr_array": sp.csr_array, "csr_matrix": sp.csr_matrix}
 
 
 @functools.cache
 def _classes() -> dict[str, type]:
-    public = [getattr(kernels, name) for name in kernels.__all__]
-    public += [getattr(widemargin, name) for name in widemargin.__all__ if name[0].isupper()]
-    ours = [kind for kind in public if isinstance(kind, type) and issubclass(kind, Estimator | kernels.Kernel)]
-    return {kind.__name__: kind for kind in (*ours, LibsvmModel)}
+    ours = [
+        getattr(kernels, name)
+        for name in kernels.__all__
+        if name not in ("FeatureMap", "Kernel", "KernelCheck", "check_kernel")
+    ]
+    ours += [SVC, NuSVC, SVR, NuSVR, OneClassSVM, LinearSVC, LinearSVR, LogisticRegression]
+    ours += [KernelRidge, KernelRidgeCV, KernelLogisticRegression, KernelPerceptron]
+    return {kind.__name__: kind for kind in (*ours, TablePreprocessor, SparsePreprocessor)}
+
+
+def _record(name: str) -> type:
+    if name in ("Schema", "Column"):  # imported late, as they bring in pyarrow
+        return getattr(import_module("widemargin.data.schema"), name)
+    return {"FitReport": FitReport, "DataModel": DataModel}[name]
 
 
 class Encoder:
@@ -57,8 +75,8 @@ class Encoder:
             case sp.csr_array() | sp.csr_matrix():
                 parts = self.encode([value.data, value.indices, value.indptr])
                 return {"sparse": type(value).__name__, "parts": parts, "shape": list(map(int, value.shape))}
-            case FitReport():
-                return {"report": self._fields(vars(value))}
+            case _ if type(value).__name__ in _RECORDS and type(value) is _record(type(value).__name__):
+                return {"record": type(value).__name__, "fields": self._fields(vars(value))}
             case BaseEstimator() if _classes().get(type(value).__name__) is type(value):
                 fitted = {name: part for name, part in vars(value).items() if is_fitted_name(name)}
                 parameters = self._fields(BaseEstimator.get_params(value, deep=False))
@@ -103,8 +121,8 @@ class Decoder:
                 return self._array(np.dtype(dtype), shape, offset)
             case {"sparse": str(kind), "parts": list(parts), "shape": list(shape)}:
                 return canonical(_SPARSE[kind](tuple(self.decode(parts)), shape=tuple(shape)))
-            case {"report": dict(fields)}:
-                return FitReport(**self._fields(fields))
+            case {"record": str(name), "fields": dict(fields)}:
+                return _record(name)(**self._fields(fields))
             case {"class": str(name), "parameters": dict(parameters), "fitted": dict(fitted)} if name in _classes():
                 return self._instance(_classes()[name](**self._fields(parameters)), self._fields(fitted))
         raise ValueError(f"it has an unknown entry, {str(node)[:60]}")

@@ -10,6 +10,7 @@ from typing import Any
 
 from sklearn.utils.validation import check_is_fitted
 
+from widemargin.data.model import DataModel
 from widemargin.formats.atomic import replacing
 from widemargin.formats.encoding import Decoder, Encoder
 
@@ -20,16 +21,22 @@ _LONGEST_HEADER = 1 << 26
 _DIGEST = 32
 
 
+def _require_fitted(model: Any) -> None:
+    check_is_fitted(model.estimator if isinstance(model, DataModel) else model)
+
+
 def save(model: Any, path: str | os.PathLike[str]) -> None:
     """Write a fitted model. If this fails, any file that was at ``path`` is still there.
 
     Parameters
     ----------
     model : estimator
-        Any fitted widemargin estimator. Its kernel cannot be a Python function: the file holds no code.
+        Any fitted widemargin estimator, or a model that the command built. Of a search, its best estimator is
+        saved. The kernel cannot be a Python function: the file holds no code.
     path : path-like
     """
-    check_is_fitted(model)
+    model = getattr(model, "best_estimator_", model)
+    _require_fitted(model)
     encoder = Encoder()
     header = json.dumps(encoder.encode(model), allow_nan=False).encode()
     header += b" " * (-len(header) % 8)
@@ -69,7 +76,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         if length > _LONGEST_HEADER:
             raise ValueError(f"its header is longer than {_LONGEST_HEADER >> 20} MiB")
         model = Decoder(rest[length:-_DIGEST]).decode(json.loads(bytes(rest[:length])))
-        check_is_fitted(model)
+        _require_fitted(model)
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
         raise ValueError(f"{path} does not hold a valid model: {error}") from error
     return model

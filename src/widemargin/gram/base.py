@@ -61,6 +61,10 @@ class Gram(ABC):
         parallel_map(fill_band, range(0, len(rows), band))
         return filled_square(values)
 
+    def movable_square(self, capacity: int) -> Square | None:
+        """A square that compiled code can `retarget` to any rows, up to this many, if this Gram has one."""
+        return None
+
     def sensitivity(self) -> Array:
         """``s`` such that rounding puts ``K[i, j]`` off by about ``sqrt(s[i] * s[j])`` machine epsilons."""
         return np.abs(self.diagonal())

@@ -10,6 +10,7 @@ import numpy as np
 from widemargin.compute.arrays import Array, aligned
 from widemargin.compute.jit import jit
 from widemargin.compute.layout import NO_COLUMNS, NO_OFFSETS
+from widemargin.compute.packing import pack_dense
 from widemargin.compute.simd import call_at
 from widemargin.compute.tiles import Panel, Rows
 
@@ -27,6 +28,8 @@ class RowSource(NamedTuple):
     carry: Any
     partial: Any
     weights: Any
+    lanes: Any = NO_OFFSETS  # for `retarget`: the numbers from 0, and the width of a strip
+    strip_width: int = 0
 
 
 class Square(NamedTuple):
@@ -96,3 +99,14 @@ def add_rows(square: Square, weights: Array, out: Array) -> None:
             weight, values = weights[row], square.values[square.slots[row]]
             for column in range(len(out)):
                 out[column] += weight * values[column]
+
+
+@jit
+def retarget(square: Square, rows: Array) -> None:
+    """Make a movable square that of other rows."""
+    source, panel = square.source, square.source.panel
+    pack_dense(source.rows, rows, source.lanes, source.strip_width, panel.values, panel.norms)
+    panel.runs[0, 1] = len(rows) + -len(rows) % max(source.strip_width, 32)
+    for at in range(len(rows)):
+        source.chosen[at], square.slots[at] = rows[at], -1
+    square.slots[-1] = 0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from widemargin.compute.arrays import FLOAT32, FLOAT64, Array
+from widemargin.compute.arrays import FLOAT32, FLOAT64, Array, round_up
 from widemargin.compute.jit import address_of
 from widemargin.compute.pairwise import Pairwise, lane_weights
 from widemargin.compute.threads import parallel_map
@@ -68,9 +68,13 @@ class TiledGram(Gram):
 
     def square(self, rows: Array, workspace: Workspace) -> Square:
         pairwise = self._pairwise
-        stream = pairwise.rows(self.dtype)
         if pairwise.layout.cost * len(rows) * self.dtype.itemsize > _LAZY_PANEL_BYTES or pairwise.layout.carried:
             return self.filled(rows, workspace)
+        return self._lazy_square(rows, workspace)
+
+    def _lazy_square(self, rows: Array, workspace: Workspace) -> Square:
+        pairwise = self._pairwise
+        stream = pairwise.rows(self.dtype)
         panel, _ = pairwise.panel(rows, self.dtype)
         space = workspace.matrix(len(rows), panel.norms.shape[1], self.dtype)
         arguments = stream, rows, panel, *pairwise.scratch(panel, 1), space[:0]
@@ -78,3 +82,14 @@ class TiledGram(Gram):
         if key not in _addresses:
             _addresses[key] = address_of(compiled_sweep(pairwise.tiling, Store), *arguments, space)
         return lazy_square(space, RowSource(_addresses[key], *arguments))
+
+    def movable_square(self, capacity: int) -> Square | None:
+        if self._pairwise.layout.sparse or self._pairwise.layout.cost * capacity * 8 > _LAZY_PANEL_BYTES:
+            return None
+        lanes = np.arange(round_up(capacity, 32))
+        square = self._lazy_square(np.zeros_like(lanes), Workspace())
+        panel, width = (
+            square.source.panel._replace(runs=np.zeros((1, 3), np.int64)),
+            self._pairwise.tiling.strip_width(8),
+        )
+        return square._replace(source=square.source._replace(panel=panel, lanes=lanes, strip_width=width))

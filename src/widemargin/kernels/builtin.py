@@ -35,13 +35,13 @@ class RBF(Kernel):
 
     def __init__(self, gamma: float | None = None, sigma: float | None = None) -> None:
         self.gamma, self.sigma = gamma, sigma
-        self._rate()
+        self.rate()
 
     def set_params(self, **params: Any) -> Self:
         """Setting either width clears the other."""
         return super().set_params(**({"gamma": None, "sigma": None} | params if params else {}))
 
-    def _rate(self) -> float:
+    def rate(self) -> float:
         if self.sigma is None:
             return 1.0 if self.gamma is None else _gamma(self)
         if self.gamma is not None:
@@ -49,7 +49,7 @@ class RBF(Kernel):
         return 0.5 / number(self.sigma, "sigma", least=1e-150) ** 2
 
     def formula(self, pair: Pair) -> Term:
-        return (-self._rate() * pair.squared_distance).exp()
+        return (-self.rate() * pair.squared_distance).exp()
 
 
 class Sigmoid(Kernel):

@@ -45,6 +45,11 @@ class Expansion:
         return isinstance(self.kernel, Kernel) and len(self.weights) > 0
 
     @property
+    def needs_direct_distances(self) -> bool:
+        """Whether a squared distance taken from norms and a dot product would lose too many digits."""
+        return self._pairwise.tiling.direct
+
+    @property
     def batch_size(self) -> int:
         """How many rows to ask about at once, to keep the working memory modest."""
         width = self._pairwise.layout.head if self._is_tiled else len(self.weights)

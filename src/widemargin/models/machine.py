@@ -38,10 +38,9 @@ class KernelMachine:
         first, second = class_pairs(sums.shape[-2])
         return sums[..., first, second - 1] + sums[..., second, first]
 
-    @functools.cached_property
-    def coefficients(self) -> Any:
-        """The weight vector of each score under the linear kernel, sparse if the centres are."""
-        centres, weights, segments = self.expansion.centres, self.expansion.weights, self.expansion.segments
+    def weights_by_score(self) -> Any:
+        """The sparse matrix ``[score, centre]``."""
+        weights, segments = self.expansion.weights, self.expansion.segments
         spread = sp.csr_array(weights.T)
         if len(segments) > 1:
             pair_of = np.zeros((len(segments), len(segments) - 1), np.int64)
@@ -50,7 +49,12 @@ class KernelMachine:
             centre, output = weights.nonzero()
             pairs = pair_of[np.repeat(np.arange(len(segments)), segments)[centre], output]
             spread = sp.csr_array((weights[centre, output], (pairs, centre)), (len(first), len(weights)))
-        return spread @ centres
+        return spread
+
+    @functools.cached_property
+    def coefficients(self) -> Any:
+        """The weight vector of each score under the linear kernel, sparse if the centres are."""
+        return self.weights_by_score() @ self.expansion.centres
 
     @functools.cached_property
     def _hyperplanes(self) -> Any:

@@ -10,37 +10,23 @@ from sklearn.utils.validation import _num_samples
 
 from widemargin import losses
 from widemargin.compute.arrays import Array
+from widemargin.estimators.margins import signed_margins
 from widemargin.estimators.targets import encode
-from widemargin.models.machine import class_pairs
 from widemargin.plot.style import INK, LINES, axes, colour, plain
 
 _MOST_SPECTRUM_ROWS = 2000
 _MOST_CLASSES_APART = 6
 
 
-def signed_margins(model: Any, X: Any, y: Any) -> Array:
-    """``y f(x)`` for two classes. For more, the lead of a row's own class over its closest rival."""
-    codes = encode(y, model.classes_, _num_samples(X))
-    final, rows = (
-        (model[-1], model[:-1].transform(X) if len(model) > 1 else X) if hasattr(model, "steps") else (model, X)
-    )
-    scores = final._scores(rows, np.asarray) if hasattr(final, "n_support_") else final.decision_function(rows)
-    if len(model.classes_) == 2:
-        return np.where(codes, 1, -1) * scores.ravel()
-    if hasattr(final, "n_support_"):
-        first, second = class_pairs(len(model.classes_))
-        return np.where(first == codes[:, None], scores, np.where(second == codes[:, None], -scores, np.inf)).min(
-            axis=1
-        )
-    is_own = codes[:, None] == np.arange(scores.shape[1])
-    return scores[is_own] - np.where(is_own, -np.inf, scores).max(axis=1)
-
-
 def margins(model: Any, X: Any, y: Any, *, ax: Any = None) -> Any:
     """Draw the distribution of margins. Below 1 a row has slack, and below 0 it is classified wrongly."""
-    ax, values, codes = axes(ax), signed_margins(model, X, y), encode(y, model.classes_, _num_samples(X))
-    edges, apart = np.histogram_bin_edges(values, 50), len(model.classes_) <= _MOST_CLASSES_APART
-    for code, label in enumerate(model.classes_ if apart else ["all classes"]):
+    codes = encode(y, model.classes_, _num_samples(X))
+    return margin_histogram(signed_margins(model, X, y), codes, model.classes_, axes(ax))
+
+
+def margin_histogram(values: Array, codes: Array, labels: Any, ax: Any) -> Any:
+    edges, apart = np.histogram_bin_edges(np.append(values, [0, 1]), 50), len(labels) <= _MOST_CLASSES_APART
+    for code, label in enumerate(labels if apart else ["all classes"]):
         style = {"histtype": "step", "color": colour(code), "linestyle": LINES[code % len(LINES)], "linewidth": 1.5}
         ax.hist(values[codes == code] if apart else values, edges, label=plain(label), **style)
     ax.axvline(0, color=INK, linewidth=0.8)

@@ -47,7 +47,7 @@ def solve(gram: Gram, problem: Problem, start: Start, control: Control) -> Point
 class _Decomposition:
     def __init__(self, gram: Gram, problem: Problem, start: Start, control: Control) -> None:
         self.problem, self.control, self.beta = problem, control, start.beta.copy()
-        fast = gram if is_small(gram) else gram.rough()
+        fast = gram if is_small(gram.size, gram) else gram.rough()
         self.ledger = Ledger(gram, fast, problem, self.beta)
         self.diagonal, self.workspace = gram.diagonal(), Workspace()
         self.copies = np.arange(0, len(self.beta), problem.rows)[:, None]

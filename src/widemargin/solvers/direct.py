@@ -22,9 +22,9 @@ _TINY = 256  # rows, up to which going far beyond tol is free, and makes equival
 _MOST_PASSES = 5  # a relative tolerance moves as the solution does
 
 
-def is_small(gram: Gram) -> bool:
+def is_small(rows: int, gram: Gram) -> bool:
     """Whether float32 would save less time than checking it costs."""
-    return gram.size**2 * gram.seconds_per_value < 1.5e-3
+    return rows**2 * gram.seconds_per_value < 1.5e-3
 
 
 class Direct:
@@ -41,7 +41,9 @@ class Direct:
     @staticmethod
     def suits(gram: Gram, problem: Problem, control: Control) -> bool:
         variables = len(problem.target)
-        return variables <= _MOST_VARIABLES and is_small(gram) and 8 * (variables + 192) ** 2 <= control.budget
+        return (
+            variables <= _MOST_VARIABLES and is_small(gram.size, gram) and 8 * (variables + 192) ** 2 <= control.budget
+        )
 
     def _scores(self, problem: Problem, beta: Array) -> Array:
         spread = np.zeros(len(self._layout))

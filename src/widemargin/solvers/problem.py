@@ -74,7 +74,7 @@ class Start(NamedTuple):
 
 
 @jit
-def _find_extremes(problem: Problem, beta: Array, scores: Array, rows: Array, extremes: Array) -> None:
+def find_extremes(problem: Problem, beta: Array, scores: Array, rows: Array, extremes: Array) -> None:
     target, lower, upper, group = problem.target, problem.lower, problem.upper, problem.group
     for which in range(len(extremes)):
         top, bottom = -np.inf, np.inf
@@ -92,7 +92,7 @@ def _find_extremes(problem: Problem, beta: Array, scores: Array, rows: Array, ex
 def extremes_of(problem: Problem, beta: Array, scores: Array, rows: Array | None = None) -> Array:
     """For each group, the largest gradient that may rise and the smallest that may fall."""
     extremes = np.empty((len(problem.sums), 2))
-    _find_extremes(problem, beta, scores, np.arange(problem.rows) if rows is None else rows, extremes)
+    find_extremes(problem, beta, scores, np.arange(problem.rows) if rows is None else rows, extremes)
     return extremes
 
 
@@ -120,7 +120,7 @@ def multipliers(problem: Problem, point: Point) -> Array:
     return found
 
 
-def certificate(problem: Problem, point: Point, levels: Array | None) -> Certificate:
+def certificate(problem: Problem, point: Point, levels: Array | None, extremes: Array | None = None) -> Certificate:
     """Judge a point, with ``levels`` as the multipliers. Without them the primal objective is unknown."""
     beta, gradient = point.beta, problem.gradient(point.scores)
     dual, gap = inner(problem.target + gradient, beta) / 2, np.inf
@@ -130,7 +130,8 @@ def certificate(problem: Problem, point: Point, levels: Array | None) -> Certifi
     outside = np.maximum(problem.lower - beta, beta - problem.upper).max(initial=0)
     unbalanced = np.abs(np.bincount(problem.group, beta, len(problem.sums)) - problem.sums).max()
     breach = float(max(outside, unbalanced) / (np.abs(beta).max() or 1.0))
-    return Certificate(dual + gap, dual, gap, violation_of(extremes_of(problem, beta, point.scores)), breach)
+    extremes = extremes_of(problem, beta, point.scores) if extremes is None else extremes
+    return Certificate(dual + gap, dual, gap, violation_of(extremes), breach)
 
 
 def snap(problem: Problem, beta: Array) -> Array:

@@ -260,7 +260,8 @@ class _DualSolver:
 
 def interruptibly(factorise: Callable[[Array], Any], matrix: Array, control: Control) -> Any:
     """Run one long LAPACK call, on as many threads as the fit may use, while Ctrl-C and the bar still work."""
-    with blas.for_this_fit():
+    # OpenBLAS's threaded Cholesky has been seen to crash on 16,000 rows.
+    with blas.for_this_fit() if len(matrix) <= _LARGEST_DIRECT else blas.single_threaded():
         if len(matrix) <= _ALWAYS_DIRECT:
             return factorise(matrix)
         return in_background(lambda: factorise(matrix), lambda: control.report(0.0, "factorising"))

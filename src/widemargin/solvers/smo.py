@@ -63,7 +63,7 @@ def _partner(state: Any, start: Any, stop: Any, values: Any, slot: Any, riser: A
 
 
 @jit
-def _load(
+def load(
     problem: Problem, beta: Array, scores: Array, diagonal: Array, levels: Array, chosen: Array, state: Array
 ) -> None:
     for at in range(len(chosen)):
@@ -78,7 +78,7 @@ def _load(
 
 
 @jit
-def _iterate(
+def iterate(
     square: Square,
     state: Array,
     chosen: Array,
@@ -154,5 +154,5 @@ def improve(
     """Move ``beta`` in place until the working set's violation is within ``tol``. Return the steps taken."""
     chosen, borders = working_set
     state = aligned(4 * len(chosen), square.values.dtype).reshape(4, -1)
-    _load(problem, beta, scores, diagonal, levels, chosen, state)
-    return _iterate(square, state, chosen, borders, beta, problem.lower, problem.upper, tol, max_steps)
+    load(problem, beta, scores, diagonal, levels, chosen, state)
+    return iterate(square, state, chosen, borders, beta, problem.lower, problem.upper, tol, max_steps)

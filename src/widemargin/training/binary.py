@@ -34,7 +34,6 @@ class Solution:
     iterations: int
     kernel_values: int
     history: list[tuple[int, float]]
-    sigmoid: tuple[float, float] = (1.0, 0.0)
 
 
 def train(gram: Gram, formulation: Formulation, control: Control, warm: Array | None = None) -> tuple[Solution, Point]:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 
 import numpy as np
 
-from widemargin.compute.arrays import Array, inner
+from widemargin.compute.arrays import Array
 from widemargin.compute.control import Control
 from widemargin.compute.jit import jit
 from widemargin.compute.threads import parallel_map
@@ -23,37 +22,48 @@ _FLATTEST = 1e-3  # scores that carry no signal still order the probabilities
 
 
 @jit
-def _newton(scores: Array, targets: Array, weights: Array, offset: float) -> tuple[float, float]:
-    slope = _FLATTEST
+def fit_sigmoid(scores: Array, signs: Array, weights: Array) -> tuple[float, float]:
+    """Return the slope, which is positive, and offset of the log-odds that best explain the labels."""
+    total = positive = centre = spread = 0.0
+    for i in range(len(scores)):
+        total, positive, centre = (
+            total + weights[i],
+            positive + weights[i] * (signs[i] > 0),
+            centre + weights[i] * scores[i],
+        )
+    for i in range(len(scores)):
+        spread += weights[i] * (scores[i] - centre / total) ** 2
+    centre, scale = centre / total, np.sqrt(spread / total) if spread > 0 else 1.0
+    high, low = (positive + 1) / (positive + 2), 1 / (total - positive + 2)  # Platt's smoothed targets
+    slope, offset = _FLATTEST, np.log((positive + 1) / (total - positive + 1))
     for _ in range(100):
         pull = push = stiff = cross = firm = 0.0
         for i in range(len(scores)):
-            predicted = 1 / (1 + np.exp(-slope * scores[i] - offset))
+            score = (scores[i] - centre) / scale
+            predicted = 1 / (1 + np.exp(-slope * score - offset))
             residual, curvature = (
-                weights[i] * (targets[i] - predicted),
+                weights[i] * ((high if signs[i] > 0 else low) - predicted),
                 weights[i] * predicted * (1 - predicted),
             )
-            pull, push, firm = pull + residual * scores[i], push + residual, firm + curvature
-            stiff, cross = stiff + curvature * scores[i] ** 2, cross + curvature * scores[i]
-        turn = (firm * pull - cross * push) / (stiff * firm - cross * cross + 1e-12 * firm * firm)
-        turn = max(turn, _FLATTEST - slope)
+            pull, push, firm = pull + residual * score, push + residual, firm + curvature
+            stiff, cross = stiff + curvature * score * score, cross + curvature * score
+        turn = max(
+            (firm * pull - cross * push) / (stiff * firm - cross * cross + 1e-12 * firm * firm), _FLATTEST - slope
+        )
         shift = (push - cross * turn) / firm
         size = max(abs(turn), abs(shift))
         damping = min(1.0, max(1.0, slope) / size)  # far from the optimum a full step can overshoot
         slope, offset = slope + damping * turn, offset + damping * shift
-        if size < 1e-5:
+        if size < 1e-3:
             break
-    return slope, offset
-
-
-def fit_sigmoid(scores: Array, signs: Array, weights: Array) -> tuple[float, float]:
-    """Return the slope, which is positive, and offset of the log-odds that best explain the labels."""
-    total, positive = float(weights.sum()), inner(weights, signs > 0)
-    targets = np.where(signs > 0, (positive + 1) / (positive + 2), 1 / (total - positive + 2))  # Platt's smoothing
-    centre, prior = inner(weights, scores) / total, inner(weights, targets) / total
-    scale = (inner(weights, (scores - centre) ** 2) / total) ** 0.5 or 1.0
-    slope, offset = _newton((scores - centre) / scale, targets, weights, math.log(prior / (1 - prior)))
     return slope / scale, offset - slope * centre / scale
+
+
+def draw_folds(labels: Array, random: np.random.RandomState) -> Array:
+    """Deal each class's rows to the folds. A class with too few rows is never held out, and gets -1."""
+    folds = np.empty(len(labels), np.int64)
+    folds[np.argsort(labels + random.random_sample(len(labels)))] = np.arange(len(labels)) % FOLDS
+    return np.where(np.bincount(labels)[labels] < _FEWEST_ROWS, -1, folds)
 
 
 def calibrate(
@@ -61,7 +71,7 @@ def calibrate(
     formulate: Callable[[Array], Formulation],
     signs: Array,
     weights: Array,
-    draws: Array,
+    folds: Array,
     whole: Point,
     control: Control,
     at_once: int,
@@ -74,10 +84,6 @@ def calibrate(
     formulation = formulate(np.ones(len(signs), np.bool_))
     factor, intercept = formulation.model(whole)
     scores = whole.scores * factor + intercept
-    if min(np.count_nonzero(signs > 0), np.count_nonzero(signs < 0)) < _FEWEST_ROWS:
-        return fit_sigmoid(scores, signs, weights), []  # too few rows to hold any out
-    folds = np.empty(len(signs), np.int64)
-    folds[np.argsort(signs + draws)] = np.arange(len(signs)) % FOLDS
     at_once = 1 if whole.direct else at_once  # they fill in one block of kernel values
     excess = formulation.problem.gradient(whole.scores)
     excess -= multipliers(formulation.problem, whole)[formulation.problem.group]
@@ -92,5 +98,5 @@ def calibrate(
             scores[held] = point.scores[held] * factor + intercept
         return point
 
-    points = parallel_map(hold_out, range(FOLDS), at_once)
+    points = parallel_map(hold_out, range(FOLDS if folds.max() >= 0 else 0), at_once)
     return fit_sigmoid(scores, signs, weights), points

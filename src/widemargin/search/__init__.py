@@ -1,0 +1,1 @@
+"""Cross-validated tuning that shares its work."""

@@ -1,0 +1,193 @@
+"""Fits and scores candidates on folds, in chains that each start from the last solution."""
+
+from __future__ import annotations
+
+import collections
+import copy
+import threading
+import time
+import traceback
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import sklearn
+from sklearn.base import clone
+from sklearn.metrics._scorer import _BaseScorer, _MultimetricScorer, _PassthroughScorer
+from sklearn.model_selection._validation import _score
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import _num_samples
+
+from widemargin.compute.control import Control
+from widemargin.compute.memory import budget_bytes
+from widemargin.compute.threads import parallel_map
+from widemargin.estimators.kernel_svm import KernelSVM
+from widemargin.estimators.targets import row_weights
+from widemargin.kernels import Kernel, Linear
+from widemargin.search.folds import Data, Fold, Part, split_off_model
+
+# The first of these that varies is the one along which a chain runs, in rising order.
+_PATH_NAMES = ("C", "nu", "epsilon", "gamma")
+_SMALL_FOLDS = 1 << 22  # entries of X, up to which folds are kept between rounds
+
+
+@dataclass(eq=False)
+class Candidate:
+    parameters: dict[str, Any]
+    estimator: Any
+    results: dict[int, dict[str, Any]] = field(default_factory=dict)  # by fold, as scikit-learn records them
+
+
+def _identity(parameters: dict[str, Any], names: Iterable[str]) -> tuple[Any, ...]:
+    plain = (str, Real, type(None))
+    return tuple((n, parameters[n] if isinstance(parameters[n], plain) else id(parameters[n])) for n in sorted(names))
+
+
+def _sees_only_predictions(scorer: Any) -> bool:
+    scorers = scorer._scorers.values() if isinstance(scorer, _MultimetricScorer) else [scorer]
+    return all(isinstance(one, _BaseScorer | _PassthroughScorer) for one in scorers)
+
+
+@dataclass
+class Trials:
+    estimator: Any
+    data: Data
+    scorer: Any
+    metric: Any  # which of several scores to rank by
+    error_score: Any
+    with_train_scores: bool
+    control: Control
+
+    def __post_init__(self) -> None:
+        self.prefix = f"{self.estimator.steps[-1][0]}__" if isinstance(self.estimator, Pipeline) else ""
+        self.candidates: list[Candidate] = []
+        self.unconverged: list[Any] = []
+        self._folds: dict[Any, Fold] = {}
+        self._lock, self._best, self._config = threading.Lock(), -np.inf, sklearn.get_config()
+
+    def add(self, parameters: dict[str, Any], estimator: Any = None) -> Candidate:
+        estimator = clone(self.estimator).set_params(**parameters) if estimator is None else estimator
+        self.candidates.append(Candidate(parameters, estimator))
+        return self.candidates[-1]
+
+    def first_fold(self) -> Fold:
+        return self._fold(Candidate({}, self.estimator), 0).prepare()
+
+    def is_complete(self, candidate: Candidate) -> bool:
+        return len(candidate.results) == len(self.data.splits)
+
+    def scores(self, candidate: Candidate, folds: Iterable[int]) -> np.ndarray:
+        """The ranking score on each of these folds, or minus infinity where there is none."""
+        found = [candidate.results.get(fold, {}).get("test_scores", np.nan) for fold in folds]
+        found = [one.get(self.metric, next(iter(one.values()))) if isinstance(one, dict) else one for one in found]
+        return np.nan_to_num(np.array(found, np.float64), nan=-np.inf)
+
+    def run(self, candidates: Sequence[Candidate], folds: Sequence[int], share: float) -> None:
+        """Evaluate, as far as time allows. ``share`` is the part of the whole search that this is."""
+        chains = self._chains(candidates)
+        tasks = [(self._fold(chain[0], fold), fold, chain) for fold in folds for chain in chains]
+        if self.control.deadline < np.inf:  # finish some candidates rather than start them all
+            tasks.sort(key=lambda task: chains.index(task[2]))
+        users, rows = collections.Counter(fold for fold, *_ in tasks), _num_samples(self.data.X)
+        # A chain holds either its fold's kernel matrix, beside the distances of two folds, or the model's own budget.
+        self._is_sharing = (
+            len(candidates) > 1 and 32 * rows**2 <= self.control.budget and _sees_only_predictions(self.scorer)
+        )
+        self._is_sharing &= self.control.deadline == np.inf or not self.prefix
+        own = min(budget_bytes(getattr(split_off_model(self.estimator)[1], "cache_size", 200)), 16 * rows**2)
+        at_once = (self.control.budget - 16 * rows**2 * self._is_sharing) // (own + 8 * rows**2 * self._is_sharing)
+
+        def run(task: tuple[Fold, int, list[Candidate]]) -> None:
+            with sklearn.config_context(**self._config):
+                self._run_chain(*task, share / (len(candidates) * len(folds)))
+            with self._lock:
+                users[task[0]] -= 1
+                if not users[task[0]]:
+                    task[0].release(keep_rows=rows * np.prod(getattr(self.data.X, "shape", (1,))[1:]) <= _SMALL_FOLDS)
+
+        parallel_map(run, tasks, max(1, at_once))
+
+    def _fold(self, candidate: Candidate, number: int) -> Fold:
+        names = [name for name in candidate.parameters if not name.startswith(self.prefix)]
+        key = _identity(candidate.parameters, names), number
+        return self._folds.setdefault(key, Fold(self.data, number, candidate.estimator))
+
+    def _chains(self, candidates: Sequence[Candidate]) -> list[list[Candidate]]:
+        def values(name: str) -> set[Any]:
+            return {value for c in candidates if isinstance(value := c.parameters.get(name), Real)}
+
+        names = [self.prefix + name for name in _PATH_NAMES]
+        path = next((name for name in names if len(values(name)) > 1), "")
+        chains = collections.defaultdict(list)
+        for candidate in candidates:
+            on_path = isinstance(candidate.parameters.get(path), Real)
+            key = _identity(candidate.parameters, set(candidate.parameters) - {path}) if on_path else id(candidate)
+            chains[key].append(candidate)
+        return [sorted(chain, key=lambda c: c.parameters[path]) if chain[1:] else chain for chain in chains.values()]
+
+    def _run_chain(self, fold: Fold, number: int, chain: list[Candidate], share: float) -> None:
+        state: dict[str, Any] = {}
+        for candidate in chain:
+            # One candidate is finished whatever the time, so that there is a best one.
+            seconds = np.inf if candidate is self.candidates[0] else self.control.seconds_left
+            result = self._trial(fold, candidate, seconds, state) if seconds > 0 else None
+            with self._lock:
+                if result is not None:
+                    candidate.results[number] = result
+                if self.is_complete(candidate):
+                    self._best = max(self._best, self.scores(candidate, candidate.results).mean())
+            self.control.part(share).report(1.0, f"best {self._best:.4g}" if self._best > -np.inf else "")
+
+    def _trial(self, fold: Fold, candidate: Candidate, seconds: float, state: dict[str, Any]) -> dict[str, Any] | None:
+        started, model = time.perf_counter(), copy.copy(split_off_model(candidate.estimator)[1])
+        model.max_time, model.verbose = min(seconds, 1e30 if model.max_time is None else model.max_time), False
+        names = ["test", "train"][: 1 + self.with_train_scores]
+        try:
+            inputs = self._inputs(fold.prepare(), model, state)
+            model._fit_quietly(
+                inputs["train"], fold.parts["train"].y, previous=state.get("previous"), **fold.fit_parameters
+            )
+        except Exception:
+            if self.error_score == "raise":
+                raise
+            return self.blank(self.error_score) | {"fit_error": traceback.format_exc()}
+        if model.fit_report_.status == "max_time" and self.control.seconds_left <= 0.1 * seconds:
+            return None
+        self.unconverged += [model] * (model.fit_report_.status != "converged" and not self.unconverged)
+        state["previous"], fitted = model, time.perf_counter()
+        result = {f"{name}_scores": self._scored(model, fold, fold.parts[name], inputs[name]) for name in names}
+        return result | {"fit_time": fitted - started, "score_time": time.perf_counter() - fitted, "fit_error": None}
+
+    def blank(self, score: float) -> dict[str, Any]:
+        scores = dict.fromkeys(self.scorer._scorers, score) if isinstance(self.scorer, _MultimetricScorer) else score
+        names = ["test_scores", "train_scores"][: 1 + self.with_train_scores]
+        return {"fit_time": 0.0, "score_time": 0.0, "fit_error": None} | dict.fromkeys(names, scores)
+
+    def _inputs(self, fold: Fold, model: Any, state: dict[str, Any]) -> dict[str, Any]:
+        """What to fit and score on: the rows or, where sharing them pays, their kernel values."""
+        train, plain = fold.parts["train"], {name: part.X for name, part in fold.parts.items()}
+        is_formula = isinstance(model, KernelSVM) and (
+            isinstance(model.kernel, Kernel | str) and model.kernel != "precomputed"
+        )
+        if not (self._is_sharing and is_formula) or np.shape(train.X)[1:] < (100,):
+            return plain
+        probe = copy.copy(model)
+        probe._validate_params()
+        X, _ = probe._training_data(train.X, train.y)
+        weights = row_weights(fold.fit_parameters.get("sample_weight"), X.shape[0])
+        kernel = probe._resolve_kernel(X, probe._distinct(X, np.zeros(len(weights)), weights))
+        if state.get("formula") != kernel.traced():
+            state["formula"], state["inputs"] = kernel.traced(), None
+            if not isinstance(kernel, Linear) and fold.values().pays_for(kernel):
+                state["inputs"] = {
+                    name: fold.values().matrix(kernel, p.rows, train.rows) for name, p in fold.parts.items()
+                }
+        model.kernel = "precomputed" if state["inputs"] else model.kernel
+        return state["inputs"] or plain
+
+    def _scored(self, model: Any, fold: Fold, part: Part, X: Any) -> Any:
+        if self.prefix and not _sees_only_predictions(self.scorer):
+            model, X = Pipeline([*(fold.steps.steps if fold.steps else []), (self.prefix[:-2], model)]), part.raw
+        return _score(model, X, part.y, self.scorer, part.score_parameters, self.error_score)
