@@ -21,6 +21,12 @@ CHOSEN_DIFFERENCES = {
     "a function is asked for blocks, whose shape is checked": ["test_custom_kernel_not_array_input", "test_svr_errors"],
     "a model of dense rows takes sparse ones": ["test_bad_input"],
     "a pair's score of exactly 0 counts the same way everywhere": ["test_svc_ovr_tie_breaking"],
+    "there is no LIBLINEAR, so dual and intercept_scaling have no effect": [
+        "test_linearsvc_parameters",
+        "test_dense_liblinear_intercept_handling",
+        "test_sparse_liblinear_intercept_handling",
+        "test_linear_svm_convergence_warnings",
+    ],
     "probability is not deprecated": ["test_probability_raises_futurewarning", "test_svc_nusvc_probA_probB_deprecated"],
 }
 

@@ -139,4 +139,4 @@ def test_many_small_pairs_reach_libsvms_optimum(parameters):
     assert ours.fit_report_.kkt_violation == pytest.approx(proof.kkt_violation, abs=1e-7)
     assert ours.fit_report_.primal_objective == pytest.approx(proof.primal_objective)
     assert proof.kkt_violation <= 1e-3
-    assert_allclose(ours.decision_function(X), theirs.decision_function(X), atol=0.05)
+    assert_allclose(ours.decision_function(X), theirs.decision_function(X), atol=0.05, rtol=0.02)

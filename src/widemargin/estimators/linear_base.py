@@ -16,7 +16,7 @@ from widemargin.compute.arrays import Array
 from widemargin.compute.control import Control
 from widemargin.compute.threads import parallel_map
 from widemargin.estimators.base import POSITIVE, Estimator
-from widemargin.gram.design import Design, far_offsets, shifted
+from widemargin.gram.design import cheapest_design
 from widemargin.models.report import Certificate, FitReport
 from widemargin.solvers.linear.loss import Loss
 from widemargin.solvers.linear.problem import LinearProblem, LinearSolution
@@ -56,8 +56,7 @@ class LinearEstimator(SparseCoefMixin, Estimator):
 
     def _solve(self, X: Any, tasks: list[Task], control: Control, warm: Array | None) -> list[tuple[Any, ...]]:
         """Return each task's solution, and the objective that it had at ``warm``."""
-        offsets = far_offsets(X) if self.fit_intercept else None
-        design = Design.of(X if offsets is None else shifted(X, offsets))
+        design, offsets = cheapest_design(X, may_shift=self.fit_intercept)
 
         def solve(task: Task) -> tuple[LinearSolution, float]:
             problem = LinearProblem(design, task.loss(), task.l2, task.l1, self.fit_intercept)

@@ -15,7 +15,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from widemargin.compute import sparse
-from widemargin.compute.arrays import Array, Matrix, frozen, round_up
+from widemargin.compute.arrays import FLOAT64, Array, Matrix, frozen, round_up
+from widemargin.compute.layout import Layout
+from widemargin.compute.moments import mirror, upper_moments
 from widemargin.compute.threads import parallel_map, raise_if_cancelled
 
 _ENTRIES_PER_PART = 250_000
@@ -34,7 +36,7 @@ class Design(ABC):
     def of(X: Matrix) -> Design:
         X = X.astype(np.float64, copy=False)
         if not sp.issparse(X):
-            return DenseDesign(X)
+            return DenseDesign(np.ascontiguousarray(X))
         small = X.shape[0] * X.shape[1] <= max(1 << 16, 1.5 * X.size)
         return DenseDesign(X.toarray()) if small else SparseDesign(X)
 
@@ -47,6 +49,12 @@ class Design(ABC):
         """Add up ``function`` over parts of the rows. Each part's result has ``size`` entries."""
         parts = self._parts(work, min(_MOST_PARTS, int(work / (8 * size + 1)), max(2, (1 << 23) // (size + 1))))
         return functools.reduce(np.ndarray.__iadd__, parallel_map(function, parts))
+
+    def _symmetric_sum(self, upper: Callable[[slice], Array], weights: Array) -> Array:
+        work = np.count_nonzero(weights) * self.moments_seconds() * 2e9
+        total = self._sum(upper, work, 4 * (self.width + 1) ** 2).copy()
+        mirror(total)
+        return total
 
     def take(self, rows: Array) -> Design:
         return type(self)(self.X[rows])
@@ -112,19 +120,15 @@ class DenseDesign(Design):
         return self._over_chunks(np.arange(self.rows), squares, self.width, self.width * weights.shape[1])
 
     def moments(self, weights: Array) -> Array:
-        def block(X: Array, rows: Array) -> Array:
-            roots, out = np.sqrt(np.abs(weights[rows])), np.empty((self.width + 1, self.width + 1))
-            X *= roots[:, None]
-            out[:-1, :-1], out[-1, -1] = X.T @ X, roots @ roots
-            out[-1, :-1] = out[:-1, -1] = roots @ X
-            return out
+        def total(part: slice) -> Array:
+            rising, falling = (part.start + np.flatnonzero(sign * weights[part] > 0) for sign in (1, -1))
+            upper = upper_moments(self.X, rising, weights[rising])
+            return upper - upper_moments(self.X, falling, -weights[falling]) if len(falling) else upper
 
-        arguments = block, self.moments_seconds() * 3e9, (self.width + 1) ** 2
-        total, negative = self._over_chunks(np.flatnonzero(weights > 0), *arguments), np.flatnonzero(weights < 0)
-        return total - self._over_chunks(negative, *arguments) if len(negative) else total
+        return self._symmetric_sum(total, weights)
 
     def moments_seconds(self) -> float:
-        return self.width * (1e-9 + self.width * 1.5e-11)
+        return 4e-9 + self.width * (5e-10 + self.width * 1.2e-11)
 
     def row_squares(self) -> Array:
         return np.einsum("ij,ij->i", self.X, self.X)
@@ -167,9 +171,7 @@ class SparseDesign(Design):
             return out
 
         weights = np.ascontiguousarray(weights)
-        upper = self._sum(total, np.count_nonzero(weights) * self.moments_seconds() * 3e9, (self.width + 1) ** 2)
-        upper += np.triu(upper, 1).T
-        return upper
+        return self._symmetric_sum(total, weights)
 
     @functools.cached_property
     def _mean_square_length(self) -> float:
@@ -204,6 +206,22 @@ def far_offsets(X: Matrix) -> Array | None:
     far = np.abs(low) / _FAR > high / 2 - low / 2
     far &= (high > low) | (np.abs(low) > _FAR)
     return np.where(far, low, 0.0).astype(np.float64) if far.any() else None
+
+
+def cheapest_design(X: Matrix, *, may_shift: bool) -> tuple[Design, Array | None]:
+    """Return a design, and what was subtracted from its columns, if anything. An intercept can make up for that.
+
+    Dense columns that mostly hold one value, such as scaled indicators, are sparse once it is subtracted.
+    """
+    if not sp.issparse(X) and X.size > _ENTRIES_PER_PART and X.shape[1] >= 32:
+        everyone = np.arange(X.shape[0])
+        layout = Layout.choose(X, everyone, centre=may_shift)
+        if layout.sparse and layout.cost < 0.4 * X.shape[1] and X.shape[1] <= 1000:
+            rows = layout.rows(X, everyone, FLOAT64)
+            starts = rows.starts.astype(np.int32 if len(rows.values) < 2**31 else np.int64)
+            return SparseDesign(sp.csr_array((rows.values, rows.columns, starts), X.shape)), layout.shift
+    offsets = far_offsets(X) if may_shift else None
+    return Design.of(X if offsets is None else shifted(X, offsets)), offsets
 
 
 def shifted(X: Matrix, offsets: Array) -> Matrix:

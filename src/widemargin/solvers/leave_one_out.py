@@ -6,36 +6,27 @@ eigendecomposition.
 
 from __future__ import annotations
 
-import ctypes
 from typing import Any
 
 import numpy as np
-from numba.extending import get_cython_function_address
 from scipy.linalg import eigvalsh_tridiagonal, solve_banded
 
 from widemargin.compute.arrays import Array
 from widemargin.compute.control import Control
 from widemargin.compute.jit import jit
+from widemargin.compute.lapack import on_symmetric
 from widemargin.compute.threads import in_slices
 from widemargin.gram.base import Gram
 from widemargin.gram.nystrom import INVALID_KERNEL
 from widemargin.solvers.ridge import Ridge, interruptibly, weighted_matrix
 
 
-def _lapack(name: str, matrix: Array, *arrays: Array) -> None:
-    """SciPy's Python wrappers of these routines hold the GIL, and one of them is missing."""
-    size, work, info = np.array([len(matrix)], np.intc), np.empty(128 * len(matrix)), np.zeros(1, np.intc)
-    arguments = np.array([b"L"]), size, matrix, size, *arrays, work, np.array([len(work)], np.intc), info
-    signature = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(arguments))
-    signature(get_cython_function_address("scipy.linalg.cython_lapack", name))(*(a.ctypes.data for a in arguments))
-    assert not info[0]
-
-
 def _tridiagonalise(matrix: Array) -> tuple[Array, Array, Array]:
     """Return ``Q'`` in the place of ``matrix``, and the diagonal and the band below it of ``T``."""
     diagonal, band, reflectors = np.zeros((3, len(matrix)))
-    _lapack("dsytrd", matrix, diagonal, band, reflectors)
-    _lapack("dorgtr", matrix, reflectors)
+    work = np.empty(128 * len(matrix)), np.array([128 * len(matrix)], np.intc)
+    on_symmetric("dsytrd", matrix, diagonal, band, reflectors, *work)
+    on_symmetric("dorgtr", matrix, reflectors, *work)
     return matrix, diagonal, band[:-1]
 
 

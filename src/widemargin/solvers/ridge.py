@@ -268,4 +268,6 @@ def interruptibly(factorise: Callable[[Array], Any], matrix: Array, control: Con
 
 
 def weighted_matrix(gram: Gram, root: Array) -> Array:
-    return gram.filled(np.arange(gram.size), Workspace()).values[:, : gram.size] * root * root.T
+    matrix = gram.filled(np.arange(gram.size), Workspace()).values[:, : gram.size] * root
+    matrix *= root.T
+    return matrix

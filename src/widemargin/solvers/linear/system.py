@@ -15,6 +15,7 @@ from scipy.linalg.lapack import dpotrs
 from widemargin.compute.arrays import Array
 from widemargin.compute.control import Control
 from widemargin.compute.inputs import canonical
+from widemargin.compute.lapack import on_symmetric
 from widemargin.compute.threads import parallel_map
 from widemargin.gram.binding import bind
 from widemargin.gram.design import Design
@@ -36,15 +37,12 @@ _SECONDS_PER_FLOP = 2.5e-11
 def factorised(matrix: Array) -> Operator:
     """Return a solver for a positive semi-definite matrix, whose rows may differ wildly in scale."""
     scale = 1 / np.sqrt(matrix.diagonal().clip(min=1e-300))[:, None]
-    unit = matrix * scale
-    unit *= scale.T
     for ridge in (1e-14, 1e-11, 1e-8, 1e-5, 1e-2, len(matrix)):
+        unit = np.multiply(matrix, scale, order="C")
+        unit *= scale.T
         np.fill_diagonal(unit, 1 + ridge)
-        try:
-            factor = np.linalg.cholesky(unit).T
-        except np.linalg.LinAlgError:
-            continue
-        return lambda target: scale * dpotrs(factor, scale * target)[0]
+        if len(unit) and not on_symmetric("dpotrf", unit):
+            return lambda target: scale * dpotrs(unit.T, scale * target, lower=True)[0]
     return lambda target: scale * scale * target
 
 
