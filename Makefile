@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test demo bench format pictures
+.PHONY: test demo bench format pictures docs stress
 
 .venv/installed-%: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
@@ -13,7 +13,7 @@ test: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --dist loadgroup
 
 format: .venv/installed-dev
 	$(BIN)/ruff check --fix-only --quiet .
@@ -21,6 +21,12 @@ format: .venv/installed-dev
 
 pictures: .venv/installed-dev
 	KEEP_PICTURES=1 $(BIN)/pytest -q tests/test_docs.py -k guide
+
+stress: .venv/installed-dev
+	NUMBA_BOUNDSCHECK=1 $(BIN)/python -m tests.stress 0 10000
+
+docs: .venv/installed-docs
+	$(BIN)/mkdocs build --strict --quiet
 
 demo: .venv/installed-base
 	$(BIN)/python examples/demo.py

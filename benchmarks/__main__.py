@@ -4,7 +4,7 @@ import argparse
 import re
 from pathlib import Path
 
-from benchmarks import details, kernel_machines, kernel_svms, linear_models, searches
+from benchmarks import cliffs, details, kernel_machines, kernel_svms, linear_models, scaling, searches
 
 SECTIONS = {
     section.__name__: section
@@ -17,6 +17,10 @@ SECTIONS = {
         kernel_machines.ridge_and_logistic,
         searches.searches,
         searches.automatic_search,
+        scaling.growth,
+        scaling.instructions,
+        scaling.cluster,
+        cliffs.cliffs,
         details.overheads,
         details.options,
         details.known_accuracies,

@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 import sklearn.model_selection
+from joblib.externals.loky import get_reusable_executor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -32,7 +33,9 @@ def _search(module, data, name, scaled, folder):
     search = (widemargin if module == "widemargin" else sklearn.model_selection).GridSearchCV(model, grid, n_jobs=2)
     if module == "widemargin":
         search.fit(X, y)
-    return seconds(partial(search.fit, X, y)), search.cv_results_["mean_test_score"]
+    elapsed = seconds(partial(search.fit, X, y))
+    get_reusable_executor().shutdown()  # or this process would wait minutes for its idle workers
+    return elapsed, search.cv_results_["mean_test_score"]
 
 
 def searches(folder):

@@ -1,10 +1,13 @@
+import dask.array as da
 import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
 
 from tests.problems import counts, noisy, rbf
+from widemargin.compute.cluster import Shards, connected
 from widemargin.gram.binding import bind
+from widemargin.gram.sharded import ShardedGram
 from widemargin.gram.square import Workspace, add_rows
 from widemargin.gram.stored import shared
 from widemargin.kernels import RBF
@@ -20,14 +23,15 @@ DATA = {
 }
 
 
-def build(name):
+def build(name, place=lambda X: (X, {})):
     X = DATA.get(name, DATA["dense"])()
     dense = (X.toarray() if sp.issparse(X) else X).astype(float)
     matrix, chosen = rbf(dense, dense, 0.2), np.random.default_rng(0).permutation(ROWS)[:-20]
     if name == "precomputed":
         gram = bind("precomputed", matrix, chosen)
     elif name in DATA:
-        gram = bind(RBF(0.2), X, chosen)
+        X, options = place(X)
+        gram = bind(RBF(0.2), X, chosen, **options)
     else:
         gram = bind(lambda A, B: rbf(A, B, 0.2), X, chosen)
     if name == "shared":
@@ -36,10 +40,33 @@ def build(name):
     return gram, matrix[np.ix_(chosen, chosen)]
 
 
-@pytest.mark.parametrize("view", ["whole", "subset", "rough"])
+VIEWS = pytest.mark.parametrize("view", ["whole", "subset", "rough"])
+
+
+@VIEWS
 @pytest.mark.parametrize("name", [*DATA, "precomputed", "callable", "shared"])
-def test_gram_contract(name, view):
-    (gram, matrix), random = build(name), np.random.default_rng(1)
+def test_gram_in_memory(name, view):
+    check_contract(*build(name), view)
+
+
+@VIEWS
+@pytest.mark.parametrize("name", DATA)
+def test_gram_on_a_device(name, view, device):
+    check_contract(*build(name, lambda X: (X, {"device": device})), view)
+
+
+@VIEWS
+@pytest.mark.parametrize("name", ["dense", "sparse"])
+@pytest.mark.xdist_group("cluster")
+def test_gram_on_a_cluster(name, view, client):
+    with connected() as cluster:
+        gram, matrix = build(name, lambda X: (Shards(cluster, da.from_array(X, (150, -1), asarray=False)), {}))
+        assert isinstance(gram, ShardedGram)
+        check_contract(gram, matrix, view)
+
+
+def check_contract(gram, matrix, view):
+    random = np.random.default_rng(1)
     if view == "subset":
         kept = random.permutation(gram.size)[:400]
         gram, matrix = gram.subset(kept), matrix[np.ix_(kept, kept)]

@@ -38,7 +38,6 @@ _REGRESSORS = {
 }
 _MODELS = {"classification": _CLASSIFIERS, "regression": _REGRESSORS, "novelty": {"one-class": "OneClassSVM"}}
 _TASKS = {name: task for task, models in _MODELS.items() for name in models}
-_TUNING_FOLDS = 5
 
 
 def _literal(text: str) -> Any:
@@ -86,6 +85,8 @@ def _columns(name: str, text: str) -> Any:
 @_columns("categorical", "Treat these columns as categories.")
 @_columns("numeric", "Treat these columns as numbers.")
 @click.option("--scale/--no-scale", default=None, help="[default: scale a table, and not LIBSVM text]")
+@click.option("--scheduler", metavar="ADDRESS", help="Tune and fit on this Dask cluster.")
+@click.option("--device", metavar="cuda[:N]", help="Compute kernel values on this GPU.")
 @jobs_option
 @report_option
 @reads_a_file
@@ -93,6 +94,7 @@ def train(
     source: Any, output: str, report: str | None, kind: str | None, tune: bool, cv: int | None, **options: Any
 ) -> None:
     """Fit a model to FILE: a table (CSV, TSV, Parquet, Excel), LIBSVM text, or - for standard input."""
+    from widemargin.cli.fitting import Fitting, build_estimator, connect
     from widemargin.data.task import Roles
     from widemargin.data.training_set import TrainingSet
 
@@ -104,17 +106,25 @@ def train(
     if report:
         import_extra("matplotlib", "plot")
     roles.task, seed = _TASKS.get(kind or "", roles.task), options.pop("seed")
-    data = TrainingSet.read(source, roles, options.pop("scale"))
+    scale, scheduler, settings = options.pop("scale"), options.pop("scheduler"), options.pop("settings")
+    options |= {key.strip(): _literal(value.strip()) for key, _, value in (one.partition("=") for one in settings)}
+    given = {key: value for key, value in options.items() if value is not None}
+    if tune and (fixed := [name for name in ("C", "gamma", "nu", "alpha") if name in given]):
+        raise click.UsageError(f"--tune chooses {fixed[0]}, so do not give it too.")
+    data = TrainingSet.read(source, roles, scale)
     model, X, y = data.model, data.rows.X[data.used], data.y
     tell(f"Task: {data.task}{f' into {len(model.labels)} classes' * bool(model.labels)}, on {len(data.used):,} rows.")
     tell_notes(source)
-    estimator = _estimator(_MODELS[data.task][kind or next(iter(_MODELS[data.task]))], seed, options)
-    search, extra = _fit(model, estimator, X, y, _Folds(model, y, seed, cv), tune=tune, options=options)
+    fitting = Fitting(
+        model, build_estimator(_MODELS[data.task][kind or next(iter(_MODELS[data.task]))], seed, given), X, y, seed
+    )
+    with connect(scheduler):
+        fitting.run(tune=tune, folds=cv, on_cluster=bool(scheduler))
     widemargin.save(model, output)
     fit = model.estimator.fit_report_
     vectors = f", {len(model.estimator.support_):,} support vectors" if hasattr(model.estimator, "n_support_") else ""
     tell(
-        f"{type(estimator).__name__}: {fit.status} in {fit.seconds:.2f} s{vectors}, "
+        f"{type(model.estimator).__name__}: {fit.status} in {fit.seconds:.2f} s{vectors}, "
         f"duality gap {fit.duality_gap:.3g}. Saved {output}."
     )
     if report:
@@ -123,61 +133,5 @@ def train(
 
         evaluation = Evaluation.of(model, [data.rows], in_detail=True)
         with output_stream(report) as stream:
-            stream.write(
-                render(evaluation, f"{output} on its training data, {source.name}", search=search, extra=extra)
-            )
-
-
-def _estimator(name: str, seed: int, options: dict[str, Any]) -> Any:
-    estimator, settings = getattr(widemargin, name)(), [setting.partition("=") for setting in options.pop("settings")]
-    options |= {key.strip(): _literal(value.strip()) for key, _, value in settings}
-    given, known = {key: value for key, value in options.items() if value is not None}, estimator.get_params()
-    if unknown := sorted(
-        given.keys() - known.keys() - ({"probability"} if hasattr(estimator, "predict_proba") else set())
-    ):
-        raise click.UsageError(f"{name} has no parameter {unknown[0]!r}. It has {', '.join(known)}.")
-    defaults = {"kernel": "rbf", "gamma": "scale", "fit_intercept": True, "random_state": seed}
-    estimator.set_params(**{key: value for key, value in (defaults | given).items() if key in known})
-    estimator._validate_params()
-    return estimator
-
-
-class _Folds:
-    """Shuffled, since files are often sorted."""
-
-    def __init__(self, model: Any, y: Any, seed: int, wanted: int | None) -> None:
-        self.model, self.y, self.seed, self.wanted = model, y, seed, wanted
-
-    def splitter(self, count: int) -> Any:
-        import numpy as np
-        from sklearn.model_selection import KFold, StratifiedKFold
-
-        is_stratified = self.model.labels and np.bincount(self.y).min() > count
-        return (StratifiedKFold if is_stratified else KFold)(
-            min(count, len(self.y)), shuffle=True, random_state=self.seed
-        )
-
-
-def _fit(model: Any, estimator: Any, X: Any, y: Any, folds: _Folds, *, tune: bool, options: dict[str, Any]) -> Any:
-    """Fit ``model`` in place. Return the search, if any, and the cross-validated scores by name."""
-    from sklearn.model_selection import cross_val_score
-    from sklearn.pipeline import Pipeline
-
-    pipeline = Pipeline([("prepare", model.preprocessor)] * (model.preprocessor is not None) + [("model", estimator)])
-    fitter, extra, metric = pipeline, {}, "accuracy" if model.labels else "r2"
-    if tune:
-        if fixed := [name for name in ("C", "gamma", "nu", "alpha") if options.get(name) is not None]:
-            raise click.UsageError(f"--tune chooses {fixed[0]}, so do not give it too.")
-        limits = {"cv": folds.splitter(_TUNING_FOLDS), "n_jobs": estimator.n_jobs, "max_time": estimator.max_time}
-        fitter = widemargin.GridSearchCV(pipeline, "auto", **limits)
-    if folds.wanted:  # around the tuning too, whose own best score is optimistic
-        scores = cross_val_score(fitter, X, y, cv=folds.splitter(folds.wanted), error_score="raise")
-        extra[f"cross-validated {metric}"] = float(scores.mean())
-        tell(f"Cross-validated {metric} on {len(scores)} folds: {scores.mean():.4f} +- {scores.std():.4f}.")
-    fitter.fit(X, y)
-    if tune:
-        pipeline, extra[f"tuning {metric}"] = fitter.best_estimator_, float(fitter.best_score_)
-        best = ", ".join(f"{name.removeprefix('model__')}={value:.4g}" for name, value in fitter.best_params_.items())
-        tell(f"Best of {len(fitter.cv_results_['params'])} candidates: {best}, {metric} {fitter.best_score_:.4f}.")
-    model.estimator, model.preprocessor = pipeline[-1], pipeline.named_steps.get("prepare")
-    return fitter if tune else None, extra
+            title = f"{output} on its training data, {source.name}"
+            stream.write(render(evaluation, title, search=fitting.search, extra=fitting.scores))

@@ -31,3 +31,8 @@ def with_width(X: Matrix, width: int) -> Matrix:
     """The same rows as CSR, with empty columns added."""
     X = sp.csr_array(X)
     return canonical(sp.csr_array((X.data, X.indices, X.indptr), shape=(X.shape[0], width)))
+
+
+def stacked(parts: list[Matrix]) -> Matrix:
+    """The rows of all the parts, which are sparse if any part is."""
+    return sp.vstack(list(map(sp.csr_array, parts)), format="csr") if any(map(sp.issparse, parts)) else np.vstack(parts)

@@ -202,10 +202,11 @@ class ArrowTable(Table):
     """Columns that have types already: a Parquet file, or a data frame in memory."""
 
     def __init__(self, source: Source, frame: Any = None) -> None:
+        from pyarrow.parquet import ParquetFile  # slow to import
 
         self.source = source
         try:
-            self._data = pa.parquet.ParquetFile(source.path) if frame is None else pa.table(frame)
+            self._data = ParquetFile(source.path) if frame is None else pa.table(frame)
         except pa.ArrowException as error:
             raise ValueError(f"{source.name} cannot be read as a table: {error}") from error
         schema = self._data.schema_arrow if frame is None else self._data.schema

@@ -9,7 +9,7 @@ import time
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -20,7 +20,9 @@ from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from widemargin.compute import threads
+from widemargin.compute.cluster import is_lazy
 from widemargin.compute.control import Control, running
+from widemargin.compute.device import is_on_device, to_host
 from widemargin.compute.inputs import MATRIX_FORMAT, canonical, with_width
 from widemargin.models.report import Certificate, FitReport
 
@@ -73,7 +75,15 @@ class Estimator(BaseEstimator, ABC):
         return self
 
     def _fit_quietly(self, X: Any, y: Any, sample_weight: Any = None, *, previous: Any = None) -> None:
-        self._update(lambda draft, control: draft._fit(X, y, sample_weight, control, previous), afresh=True)
+        def learn(draft: Estimator, control: Control) -> FitReport:
+            with draft._placed(X) as rows:
+                return draft._fit(rows, in_memory(y), in_memory(sample_weight), control, previous)
+
+        self._update(learn, afresh=True)
+
+    def _placed(self, X: Any) -> AbstractContextManager[Any]:
+        """The training rows, where this estimator can work on them."""
+        return nullcontext(in_memory(X))
 
     def _warn_unless_converged(self) -> None:
         report = self.fit_report_
@@ -148,12 +158,17 @@ class Estimator(BaseEstimator, ABC):
         if _is_plain(X) and X.shape[1] == vars(self).get("n_features_in_") and not hasattr(self, "feature_names_in_"):
             return X
         check_is_fitted(self)
-        return canonical(validate_data(self, X, reset=False, **MATRIX_FORMAT))
+        return canonical(validate_data(self, in_memory(X), reset=False, **MATRIX_FORMAT))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+
+def in_memory(values: Any) -> Any:
+    """Compute a Dask collection, copy an array from a GPU, and leave all else as it is."""
+    return values.compute() if is_lazy(values) else to_host(values) if is_on_device(values) else values
 
 
 def _is_plain(X: Any) -> bool:

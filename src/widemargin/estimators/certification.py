@@ -5,7 +5,7 @@ from typing import Any
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.estimators.base import Estimator
+from widemargin.estimators.base import Estimator, in_memory
 from widemargin.estimators.kernel_based import NAMED_KERNELS
 from widemargin.estimators.single import SVR, NuSVR, OneClassSVM
 from widemargin.estimators.svc import SVC, NuSVC
@@ -34,7 +34,7 @@ def certify(model: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Cer
         model = _adopt(model, X)
     check_is_fitted(model)
     with model._threads():
-        return model._certify(X, y, sample_weight)
+        return model._certify(X, in_memory(y), in_memory(sample_weight))
 
 
 def _adopt(theirs: Any, X: Any) -> Estimator:

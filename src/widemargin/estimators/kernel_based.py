@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from numbers import Integral, Real
 from typing import Any
 
@@ -12,14 +13,17 @@ import scipy.sparse as sp
 from sklearn.base import clone
 from sklearn.utils import _safe_indexing, check_array, check_consistent_length, check_random_state, column_or_1d
 from sklearn.utils._param_validation import Interval, StrOptions
-from sklearn.utils.validation import _num_samples, check_is_fitted
+from sklearn.utils.validation import _num_samples, check_is_fitted, validate_data
 
 from widemargin import kernels
 from widemargin.compute.arrays import Array
+from widemargin.compute.cluster import Shards, connected, is_lazy
+from widemargin.compute.device import Device
 from widemargin.compute.inputs import MATRIX_FORMAT
 from widemargin.compute.memory import require_room
-from widemargin.estimators.base import NON_NEGATIVE, Estimator
-from widemargin.gram.binding import PRECOMPUTED, AnyKernel
+from widemargin.estimators.base import NON_NEGATIVE, Estimator, in_memory
+from widemargin.gram.base import Gram
+from widemargin.gram.binding import PRECOMPUTED, AnyKernel, bind
 from widemargin.models.expansion import Expansion
 from widemargin.models.machine import KernelMachine
 from widemargin.training.distinct import Distinct
@@ -37,6 +41,7 @@ N_CENTERS: dict[str, list[Any]] = {
     "n_centers": [Interval(Integral, 1, None, closed="left"), None],
     "random_state": ["random_state"],
 }
+DEVICE: dict[str, list[Any]] = {"device": [str, None]}
 
 
 class KernelEstimator(Estimator):
@@ -51,8 +56,39 @@ class KernelEstimator(Estimator):
     support_vectors_: Any
     dual_coef_: Any
     intercept_: Array
+    _can_shard = False
+    _device: Device | None = None  # only while fitting
+
+    def _device_for(self, X: Any) -> Device | None:
+        return Device.chosen(getattr(self, "device", "cpu"), X)
+
+    @contextmanager
+    def _placed(self, X: Any) -> Iterator[Any]:
+        self._device = self._device_for(X)
+        shardable = is_lazy(X) and self._can_shard and self.kernel != PRECOMPUTED
+        with connected() if shardable else nullcontext() as cluster:
+            if cluster and self._device:
+                raise ValueError("A fit runs on a Dask cluster or on a GPU, not both. Pass device='cpu'.")
+            yield Shards(cluster, X) if cluster else in_memory(X)
+        del self._device
+
+    def _sharded_data(self, X: Shards, y: Any) -> tuple[Shards, Any]:
+        tags = self.__sklearn_tags__().target_tags
+        if y is not None or tags.required:
+            y = validate_data(self, y=y, multi_output=tags.multi_output)
+            if len(y) != len(X):
+                raise ValueError(f"X has {len(X):,} rows, but y has {len(y):,}.")
+        self.n_features_in_ = X.shape[1]
+        if X.columns is not None and all(isinstance(name, str) for name in X.columns):
+            self.feature_names_in_ = np.asarray(X.columns, dtype=object)
+        return X, y
+
+    def _gram(self, X: Any, rows: Array, **options: Any) -> Gram:
+        return bind(self.kernel_, X, rows, device=self._device, **options)
 
     def _training_data(self, X: Any, y: Any) -> tuple[Any, Any]:
+        if isinstance(X, Shards):
+            return self._sharded_data(X, y)
         if is_function(self.kernel) and not _is_numeric_table(X):  # such as strings, for a string kernel
             check_consistent_length(X, y)
             return X, None if y is None else column_or_1d(y, warn=True)
@@ -72,9 +108,12 @@ class KernelEstimator(Estimator):
         X = super()._query(X)
         return X.toarray() if self.kernel_ == PRECOMPUTED and sp.issparse(X) else X
 
+    def _can_compare(self, X: Any) -> bool:
+        """Whether ``X`` holds features, here in memory, so that equal rows can be found."""
+        return self.kernel != PRECOMPUTED and hasattr(self, "n_features_in_") and not isinstance(X, Shards)
+
     def _distinct(self, X: Any, targets: Array, weights: Array) -> Distinct:
-        comparable = self.kernel != PRECOMPUTED and hasattr(self, "n_features_in_")
-        return Distinct.of(X if comparable else None, targets, weights)
+        return Distinct.of(X if self._can_compare(X) else None, targets, weights)
 
     def _resolve_kernel(self, X: Any, distinct: Distinct) -> AnyKernel:
         if isinstance(self.kernel, kernels.Kernel):
@@ -106,7 +145,8 @@ class KernelEstimator(Estimator):
             self.support_vectors_ = X[support].astype(np.float64, copy=False)
         else:
             self.support_vectors_ = _safe_indexing(X, support)
-        self.dual_coef_ = type(X)(weights) if sp.issparse(X) and not is_function(self.kernel) else weights
+        is_sparse = sp.issparse(self.support_vectors_) and not is_function(self.kernel)
+        self.dual_coef_ = type(self.support_vectors_)(weights) if is_sparse else weights
 
     def _dense_dual_coef(self) -> Array:
         return self.dual_coef_.toarray() if sp.issparse(self.dual_coef_) else np.asarray(self.dual_coef_)
@@ -146,9 +186,10 @@ class KernelEstimator(Estimator):
 
     def _scores(self, X: Any, finish: Callable[[Array], Array], *, signs_only: bool = False) -> Array:
         model, X = self._of_width(check_array(X, **MATRIX_FORMAT)) if hasattr(self, "any_width_") else (self, X)
-        X = model._query(X)
+        device, X = self._device_for(X), model._query(X)
         with self._threads():
-            return (model._machine.signs if signs_only else model._machine.scores)(X, finish)
+            machine = model._machine.on(device)
+            return (machine.signs if signs_only else machine.scores)(X, finish)
 
     def _was_fitted_on(self, X: Any) -> bool:
         """Whether the support vectors are still rows ``support_`` of ``X``."""

@@ -10,11 +10,10 @@ from sklearn.utils.validation import _num_samples
 from widemargin.compute.arrays import Array
 from widemargin.compute.control import Control
 from widemargin.estimators.base import POSITIVE
-from widemargin.estimators.kernel_based import N_CENTERS, KernelEstimator
+from widemargin.estimators.kernel_based import DEVICE, N_CENTERS, KernelEstimator
 from widemargin.estimators.linear_base import NEVER
 from widemargin.estimators.scoring import CLASS_WEIGHT, SoftmaxMixin
 from widemargin.estimators.targets import Labels, encode, row_weights
-from widemargin.gram.binding import bind
 from widemargin.gram.nystrom import NystromDesign
 from widemargin.models.report import Certificate, FitReport
 from widemargin.solvers.kernel_newton import KernelNewton, bounds
@@ -31,7 +30,7 @@ class KernelLogisticRegression(SoftmaxMixin, KernelEstimator):
     Parameters
     ----------
     C : float, default=1.0
-    kernel, degree, gamma, coef0, class_weight, max_iter, max_time, n_jobs, verbose, warm_start
+    kernel, degree, gamma, coef0, class_weight, max_iter, max_time, n_jobs, verbose, warm_start, device
         As in `SVC`.
     n_centers : int, optional
         If given, approximate the kernel by the Nystrom method on this many rows, drawn by ``random_state``.
@@ -48,7 +47,9 @@ class KernelLogisticRegression(SoftmaxMixin, KernelEstimator):
         Whether ``n_centers`` took effect.
     """
 
-    _parameter_constraints = KernelEstimator._parameter_constraints | N_CENTERS | CLASS_WEIGHT | {"C": [POSITIVE]}
+    _parameter_constraints = (
+        KernelEstimator._parameter_constraints | N_CENTERS | CLASS_WEIGHT | DEVICE | {"C": [POSITIVE]}
+    )
 
     def __init__(
         self,
@@ -67,6 +68,7 @@ class KernelLogisticRegression(SoftmaxMixin, KernelEstimator):
         n_jobs: int | None = None,
         verbose: bool = False,
         warm_start: bool = False,
+        device: str | None = None,
     ) -> None:
         self._keep(locals())
 
@@ -91,7 +93,7 @@ class KernelLogisticRegression(SoftmaxMixin, KernelEstimator):
         distinct = self._distinct(X, labels.codes, labels.weights * labels.present[labels.codes])
         codes, self.kernel_ = labels.codes[distinct.rows], self._resolve_kernel(X, distinct)
         loss, spread = self._loss(codes, distinct.weights * labels.class_weight[codes])
-        gram, centres = bind(self.kernel_, X, distinct.rows), self._centres(len(codes))
+        gram, centres = self._gram(X, distinct.rows), self._centres(len(codes))
         if centres is None:
             usable = previous is not None and previous._was_fitted_on(X) and previous.intercept_.min() > NEVER
             usable = usable and np.array_equal(previous.classes_, self.classes_)
@@ -116,7 +118,7 @@ class KernelLogisticRegression(SoftmaxMixin, KernelEstimator):
         codes = encode(y, self.classes_, _num_samples(X))
         distinct = self._distinct(X, codes, row_weights(sample_weight, len(codes)) * self.class_weight_[codes])
         loss, spread = self._loss(codes[distinct.rows], distinct.weights)
-        gram, theta = bind(self.kernel_, X, distinct.rows), self._theta(len(codes), distinct, spread)
+        gram, theta = self._gram(X, distinct.rows), self._theta(len(codes), distinct, spread)
         if not self.is_approximate_:
             return LinearSolution(theta, theta, *bounds(gram, loss, theta[:-1], theta[-1])).certificate
         design = NystromDesign(gram, np.flatnonzero(np.isin(distinct.rows, self.support_)), keep_all=True)

@@ -7,12 +7,12 @@ from typing import Any
 
 from widemargin import kernels
 from widemargin.compute.arrays import Array
+from widemargin.compute.cluster import Shards
 from widemargin.compute.control import Control
 from widemargin.compute.memory import budget_bytes
 from widemargin.estimators.base import POSITIVE
-from widemargin.estimators.kernel_based import KernelEstimator
+from widemargin.estimators.kernel_based import DEVICE, KernelEstimator
 from widemargin.gram.base import Gram
-from widemargin.gram.binding import bind
 from widemargin.gram.design import far_offsets, shifted
 from widemargin.gram.linear import LinearGram
 from widemargin.training.distinct import Distinct
@@ -22,10 +22,15 @@ _FEWEST_ROUGH_ROWS = 1500
 
 
 class KernelSVM(KernelEstimator):
-    _parameter_constraints = KernelEstimator._parameter_constraints | {
-        "cache_size": [POSITIVE],
-        "shrinking": ["boolean"],
-    }
+    _parameter_constraints = (
+        KernelEstimator._parameter_constraints
+        | {
+            "cache_size": [POSITIVE],
+            "shrinking": ["boolean"],
+        }
+        | DEVICE
+    )
+    _can_shard = True
     _ignores_shifts = True  # as any model does whose coefficients sum to zero
 
     def _bind(self, X: Any, distinct: Distinct, control: Control, largest_problem: int) -> tuple[Gram, Array | None]:
@@ -35,9 +40,10 @@ class KernelSVM(KernelEstimator):
         if isinstance(self.kernel_, kernels.Linear):
             offsets = far_offsets(X) if self._ignores_shifts else None
             X = X if offsets is None else shifted(X, offsets)
-            if largest_problem >= FEWEST_ROWS or getattr(self, "C", 0) == float("inf"):
+            is_here = self._device is None and not isinstance(X, Shards)
+            if is_here and (largest_problem >= FEWEST_ROWS or getattr(self, "C", 0) == float("inf")):
                 return LinearGram(X[rows]), offsets
-        return bind(self.kernel_, X, rows, rough_first=largest_problem > _FEWEST_ROUGH_ROWS), offsets
+        return self._gram(X, rows, rough_first=largest_problem > _FEWEST_ROUGH_ROWS, budget=control.budget), offsets
 
     def _warm_scale(self, previous: Any) -> float:
         """Where most support vectors were at their bound, they will be again under a new C."""

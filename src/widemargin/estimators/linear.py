@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 from widemargin import losses
 from widemargin.compute.arrays import Array
 from widemargin.estimators.base import NON_NEGATIVE
+from widemargin.estimators.lazy import blockwise
 from widemargin.estimators.linear_base import LinearEstimator, Task
 from widemargin.estimators.scoring import CLASS_WEIGHT, ScoringMixin, SoftmaxMixin
 from widemargin.estimators.targets import Labels, encode, real_targets, row_weights
@@ -259,6 +260,7 @@ class LinearSVR(RegressorMixin, LinearEstimator):
     def _keep_solution(self, coefficients: Array, intercepts: Array, iterations: int) -> None:
         self.coef_, self.intercept_, self.n_iter_ = coefficients[0], intercepts, iterations
 
+    @blockwise
     def predict(self, X: Any) -> Array:
         """Return the fitted function's values, of shape (n_samples,)."""
         return self._scores(X).ravel()

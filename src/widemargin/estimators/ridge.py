@@ -15,13 +15,14 @@ from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import _num_samples
 
 from widemargin.compute.arrays import Array
+from widemargin.compute.cluster import Shards
 from widemargin.compute.control import Control
 from widemargin.compute.memory import require_room
 from widemargin.estimators.base import NON_NEGATIVE
-from widemargin.estimators.kernel_based import N_CENTERS, NAMED_KERNELS, KernelEstimator, is_function
+from widemargin.estimators.kernel_based import DEVICE, N_CENTERS, NAMED_KERNELS, KernelEstimator, is_function
+from widemargin.estimators.lazy import blockwise
 from widemargin.estimators.targets import row_weights
-from widemargin.gram.base import Gram
-from widemargin.gram.binding import PRECOMPUTED, AnyKernel, bind
+from widemargin.gram.binding import PRECOMPUTED, AnyKernel
 from widemargin.gram.design import Design, far_offsets, shifted
 from widemargin.gram.nystrom import NystromDesign
 from widemargin.kernels import Linear
@@ -36,13 +37,17 @@ MOST_CV_ROWS = 20_000
 
 
 class _Ridge(MultiOutputMixin, RegressorMixin, KernelEstimator):
-    _parameter_constraints = KernelEstimator._parameter_constraints | {
-        "kernel": [StrOptions({*PAIRWISE_KERNEL_FUNCTIONS, PRECOMPUTED}), callable],
-        "gamma": [StrOptions({"scale", "auto"}), NON_NEGATIVE, None],
-        "degree": [NON_NEGATIVE],
-        "kernel_params": [dict, None],
-        "fit_intercept": ["boolean"],
-    }
+    _parameter_constraints = (
+        KernelEstimator._parameter_constraints
+        | {
+            "kernel": [StrOptions({*PAIRWISE_KERNEL_FUNCTIONS, PRECOMPUTED}), callable],
+            "gamma": [StrOptions({"scale", "auto"}), NON_NEGATIVE, None],
+            "degree": [NON_NEGATIVE],
+            "kernel_params": [dict, None],
+            "fit_intercept": ["boolean"],
+        }
+        | DEVICE
+    )
 
     def _resolve_kernel(self, X: Any, distinct: Distinct) -> AnyKernel:
         if is_function(self.kernel):
@@ -84,6 +89,7 @@ class _Ridge(MultiOutputMixin, RegressorMixin, KernelEstimator):
         if (
             centres is None
             and isinstance(self.kernel_, Linear)
+            and not (self._device or isinstance(X, Shards))
             and X.shape[1] <= min(len(distinct.rows), LARGEST_FACTOR)
         ):
             solve, support = functools.partial(self._solve_linear, X, distinct), np.arange(len(targets))
@@ -114,9 +120,6 @@ class _Ridge(MultiOutputMixin, RegressorMixin, KernelEstimator):
         self.n_iter_ = max(1, report.iterations)
         return _with_scatter(report, targets, weights, problems)
 
-    def _gram(self, X: Any, rows: Array) -> Gram:
-        return bind(self.kernel_, X, rows)
-
     def _solve_linear(
         self, X: Any, distinct: Distinct, ridge: Ridge, control: Control, start: Array | None = None
     ) -> RidgeSolution:
@@ -139,6 +142,7 @@ class _Ridge(MultiOutputMixin, RegressorMixin, KernelEstimator):
         """The rows that ``dual_coef_`` weighs: the training rows, or the centres."""
         return self.support_vectors_
 
+    @blockwise
     def predict(self, X: Any) -> Array:
         """Return the fitted values, of shape (n_samples,) or (n_samples, n_targets) as ``y`` was."""
         scores = self._scores(X, np.asarray)
@@ -223,7 +227,7 @@ class KernelRidge(_Ridge):
         If given, approximate the kernel by the Nystrom method on this many rows, drawn by ``random_state``.
     tol : float, default=1e-5
         The largest residual of the linear system, relative to the targets, that counts as converged.
-    max_iter, max_time, n_jobs, verbose
+    max_iter, max_time, n_jobs, verbose, device
         As in `SVC`.
 
     Attributes
@@ -238,6 +242,7 @@ class KernelRidge(_Ridge):
     """
 
     _parameter_constraints = _Ridge._parameter_constraints | N_CENTERS | {"alpha": [NON_NEGATIVE, "array-like"]}
+    _can_shard = True
 
     def __init__(
         self,
@@ -256,6 +261,7 @@ class KernelRidge(_Ridge):
         max_time: float | None = None,
         n_jobs: int | None = None,
         verbose: bool = False,
+        device: str | None = None,
     ) -> None:
         self._keep(locals())
 
@@ -298,6 +304,7 @@ class KernelRidgeCV(_Ridge):
         max_time: float | None = None,
         n_jobs: int | None = None,
         verbose: bool = False,
+        device: str | None = None,
     ) -> None:
         self._keep(locals())
 

@@ -16,6 +16,7 @@ from widemargin.compute.arrays import Array
 from widemargin.compute.control import Control
 from widemargin.estimators.base import NON_NEGATIVE, POSITIVE
 from widemargin.estimators.kernel_svm import KernelSVM
+from widemargin.estimators.lazy import blockwise
 from widemargin.estimators.targets import real_targets, row_weights
 from widemargin.models.report import Certificate, FitReport
 from widemargin.solvers.formulations import EpsilonRegression, Formulation, NuRegression, OneClass
@@ -63,6 +64,7 @@ class _SingleProblem(KernelSVM):
 class _Regressor(RegressorMixin, _SingleProblem):
     _parameter_constraints = _SingleProblem._parameter_constraints | {"C": [POSITIVE]}
 
+    @blockwise
     def predict(self, X: Any) -> Array:
         """Return the fitted function's values, of shape (n_samples,)."""
         return self._scores(X, np.ravel)
@@ -103,6 +105,7 @@ class SVR(_Regressor):
         max_time: float | None = None,
         n_jobs: int | None = None,
         warm_start: bool = False,
+        device: str | None = None,
     ) -> None:
         self._keep(locals())
 
@@ -145,6 +148,7 @@ class NuSVR(_Regressor):
         max_time: float | None = None,
         n_jobs: int | None = None,
         warm_start: bool = False,
+        device: str | None = None,
     ) -> None:
         self._keep(locals())
 
@@ -182,6 +186,7 @@ class OneClassSVM(OutlierMixin, _SingleProblem):
         max_time: float | None = None,
         n_jobs: int | None = None,
         warm_start: bool = False,
+        device: str | None = None,
     ) -> None:
         self._keep(locals())
 
@@ -200,14 +205,17 @@ class OneClassSVM(OutlierMixin, _SingleProblem):
         """What `score_samples` exceeds `decision_function` by."""
         return -self.intercept_
 
+    @blockwise
     def decision_function(self, X: Any) -> Array:
         """Return scores of shape (n_samples,), which are negative for outliers."""
         return self._scores(X, np.ravel)
 
+    @blockwise
     def score_samples(self, X: Any) -> Array:
         """Return the scores without the offset."""
         return self.decision_function(X) + self.offset_
 
+    @blockwise
     def predict(self, X: Any) -> Array:
         """Return 1 for each inlier and -1 for each outlier."""
         return self._scores(X, lambda scores: np.where(scores[:, 0] >= 0, 1, -1), signs_only=True)

@@ -22,8 +22,8 @@ from widemargin.compute.arrays import Array
 from widemargin.compute.control import Control
 from widemargin.errors import NotSeparableError
 from widemargin.estimators.kernel_svm import KernelSVM
+from widemargin.estimators.lazy import blockwise
 from widemargin.estimators.targets import Labels, encode, row_weights
-from widemargin.gram.binding import PRECOMPUTED
 from widemargin.models import voting
 from widemargin.models.machine import class_pairs
 from widemargin.models.report import Certificate, FitReport
@@ -126,6 +126,7 @@ class _Classifier(ClassifierMixin, KernelSVM):
     def _segments(self) -> tuple[int, ...]:
         return tuple(self.n_support_.tolist()) if len(self.classes_) > 2 else ()
 
+    @blockwise
     def decision_function(self, X: Any) -> Array:
         """Return scores of shape (n_samples,) for two classes, where positive means ``classes_[1]``.
 
@@ -148,6 +149,7 @@ class _Classifier(ClassifierMixin, KernelSVM):
             return self._decisions(scores).argmax(axis=1)
         return voting.most_voted(scores, self.present_classes_)
 
+    @blockwise
     def predict(self, X: Any) -> Array:
         """Return the class with the most votes or, if fitted with ``probability=True``, the most probable."""
         if self.break_ties and self.decision_function_shape == "ovo":
@@ -162,11 +164,13 @@ class _Classifier(ClassifierMixin, KernelSVM):
         return voting.probabilities(scores, self.present_classes_, -self.probA_, self.probB_ * self._offset_sign)
 
     @available_if(_wants_probability)
+    @blockwise
     def predict_proba(self, X: Any) -> Array:
         """Return each class's probability, of shape (n_samples, n_classes)."""
         return self._scores(X, self._probabilities)
 
     @available_if(_wants_probability)
+    @blockwise
     def predict_log_proba(self, X: Any) -> Array:
         """Return the logarithm of `predict_proba`."""
         with np.errstate(divide="ignore"):
@@ -250,6 +254,8 @@ class SVC(_Classifier):
         The most threads to use; by default all cores. It does not change the result.
     warm_start : bool, default=False
         Whether to start from the last fit, if its support vectors are still in place in ``X``.
+    device : "cpu", "cuda" or "cuda:N", optional
+        Where to compute kernel values. By default, wherever ``X`` is.
 
     Attributes
     ----------
@@ -290,6 +296,7 @@ class SVC(_Classifier):
         max_time: float | None = None,
         n_jobs: int | None = None,
         warm_start: bool = False,
+        device: str | None = None,
     ) -> None:
         self._keep(locals())
 
@@ -297,7 +304,7 @@ class SVC(_Classifier):
         return HardMargin(signs, weights) if math.isinf(self.C) else SoftMargin(signs, self.C * weights)
 
     def _require_solvable(self, X: Any, labels: Labels, distinct: Distinct) -> None:
-        if math.isinf(self.C) and self.kernel != PRECOMPUTED and hasattr(self, "n_features_in_"):
+        if math.isinf(self.C) and self._can_compare(X):
             hashes = row_hashes(X)[distinct.rows]
             order = np.argsort(hashes)
             for at in np.flatnonzero(np.diff(hashes[order]) == 0):
@@ -343,6 +350,7 @@ class NuSVC(_Classifier):
         max_time: float | None = None,
         n_jobs: int | None = None,
         warm_start: bool = False,
+        device: str | None = None,
     ) -> None:
         self._keep(locals())
 

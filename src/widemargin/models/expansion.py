@@ -9,9 +9,10 @@ import numpy as np
 from sklearn.utils import _safe_indexing
 
 from widemargin.compute.arrays import FLOAT32, FLOAT64, Array
+from widemargin.compute.device import Device, DevicePairwise
 from widemargin.compute.pairwise import Pairwise, lane_weights
 from widemargin.compute.tiles import Panel
-from widemargin.gram.binding import AnyKernel
+from widemargin.gram.binding import AnyKernel, require_no_device
 from widemargin.gram.called import call_kernel
 from widemargin.kernels.base import Kernel
 
@@ -30,10 +31,17 @@ class Expansion:
         self.kernel, self.centres, self.weights = kernel, centres, weights
         self.segments = segments or (len(weights),)
         self._packed: dict[np.dtype, list[tuple[Panel, Array]]] = {}
+        self._moved: tuple[Device, Expansion] | None = None
 
     def __reduce__(self) -> Any:
         """Leave out the packed panels, which suit only this machine's vector width."""
         return Expansion, (self.kernel, self.centres, self.weights, self.segments)
+
+    def on(self, device: Device) -> Expansion:
+        require_no_device(None if isinstance(self.kernel, Kernel) else device)
+        if self._is_tiled and not (self._moved and self._moved[0] == device):
+            self._moved = device, DeviceExpansion(self, device)
+        return self._moved[1] if self._moved else self
 
     @functools.cached_property
     def _pairwise(self) -> Pairwise:
@@ -105,3 +113,19 @@ class Expansion:
             panel, lanes = self._pairwise.panel(which, dtype, segments)
             packed.append((panel, lane_weights(self.weights[which], panel, lanes)))
         return packed
+
+
+class DeviceExpansion(Expansion):
+    """The same sums on a GPU, always in float64."""
+
+    def __init__(self, expansion: Expansion, device: Device) -> None:
+        super().__init__(expansion.kernel, expansion.centres, expansion.weights, expansion.segments)
+        self._values = DevicePairwise(self._pairwise, device)
+
+    def is_worth_screening(self, rows: int) -> bool:
+        return False
+
+    def sums(self, X: Any, rows: Array) -> Array:
+        values, queries = self._values, self._values.upload(X[rows])
+        parts = [np.arange(part.start, part.stop) for part in self._parts()]
+        return np.stack([values.multiply(queries, values.take(part), self.weights[part]) for part in parts], axis=1)

@@ -12,6 +12,7 @@ import scipy.sparse as sp
 from sklearn.utils.validation import _num_samples
 
 from widemargin.compute.arrays import Array
+from widemargin.compute.device import Device
 from widemargin.compute.pairwise import require_finite
 from widemargin.kernels.builtin import Linear
 from widemargin.models.expansion import Expansion
@@ -30,6 +31,12 @@ class KernelMachine:
 
     expansion: Expansion
     intercepts: Array
+
+    def on(self, device: Device | None) -> KernelMachine:
+        """This machine on a GPU. A linear one stays where it is, as its prediction needs no kernel values."""
+        if device is None or isinstance(self.expansion.kernel, Linear):
+            return self
+        return KernelMachine(self.expansion.on(device), self.intercepts)
 
     def _combine(self, sums: Array) -> Array:
         """From ``[..., segment, output]`` to ``[..., score]``."""

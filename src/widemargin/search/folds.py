@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils import check_array
@@ -15,7 +14,7 @@ from sklearn.utils.metaestimators import _safe_split
 from sklearn.utils.validation import _check_method_params
 
 from widemargin.compute.arrays import Array
-from widemargin.compute.inputs import MATRIX_FORMAT, canonical
+from widemargin.compute.inputs import MATRIX_FORMAT, canonical, stacked
 from widemargin.search.values import SharedValues
 
 
@@ -91,7 +90,7 @@ class Fold:
                 return self._data.values
             if self._values is None:
                 both = [_matrix(part.X) for part in self.parts.values()]
-                self._values = SharedValues(sp.vstack(both, format="csr") if sp.issparse(both[0]) else np.vstack(both))
+                self._values = SharedValues(stacked(both))
             return self._values
 
     def release(self, *, keep_rows: bool) -> None:

@@ -17,11 +17,13 @@ from sklearn.model_selection._validation import _insert_error_scores, _warn_or_r
 from sklearn.utils import indexable
 from sklearn.utils._param_validation import StrOptions
 
+from widemargin.compute.cluster import connected
 from widemargin.compute.control import running
 from widemargin.compute.memory import budget_bytes
-from widemargin.estimators.base import NON_NEGATIVE, POSITIVE, Estimator, is_fitted_name
+from widemargin.estimators.base import NON_NEGATIVE, POSITIVE, Estimator, in_memory, is_fitted_name
 from widemargin.search.auto import search_automatically
 from widemargin.search.folds import Data, split_off_model
+from widemargin.search.spread import SpreadTrials
 from widemargin.search.trials import Trials
 
 
@@ -29,6 +31,7 @@ class GridSearchCV(sklearn.model_selection.GridSearchCV):
     """scikit-learn's grid search, with work shared between the fits of a widemargin estimator.
 
     The estimator may stand alone or end a ``Pipeline``. With any other, this is scikit-learn's search.
+    While a ``distributed.Client`` is open, the fits run on its workers.
 
     Parameters
     ----------
@@ -87,18 +90,19 @@ class GridSearchCV(sklearn.model_selection.GridSearchCV):
             raise ValueError("param_grid is empty. Give values for some parameters, or pass 'auto'.")
         draft = copy.copy(self)  # an interrupted search leaves this one as it was
         draft.__dict__ = {name: value for name, value in vars(self).items() if not is_fitted_name(name)}
-        X, y = indexable(X, y)
         draft._search(X, y, params, grid, estimators)
         self.__dict__ = draft.__dict__
         return self
 
     def _search(self, X: Any, y: Any, params: dict[str, Any], grid: list[Any], estimators: list[Any]) -> None:
         scorer, metric = self._get_scorers()
-        routed = self._get_routed_params_for_fit(params)
+        routed = self._get_routed_params_for_fit({name: in_memory(value) for name, value in params.items()})
+        given, (X, y) = X, indexable(in_memory(X), in_memory(y))
         data = Data(X, y, self._splits(X, y, routed.splitter.split), routed.estimator.fit, routed.scorer.score)
         limits = {"n_jobs": self.n_jobs, "max_time": self.max_time, "budget": budget_bytes(self.cache_size)}
-        with running(type(self).__name__, verbose=bool(self.verbose), **limits) as control:
-            trials = Trials(self.estimator, data, scorer, metric, self.error_score, self.return_train_score, control)
+        with running(type(self).__name__, verbose=bool(self.verbose), **limits) as control, connected() as cluster:
+            setting = self.estimator, data, scorer, metric, self.error_score, self.return_train_score, control
+            trials = SpreadTrials(*setting).use(cluster) if cluster else Trials(*setting)
             if self.param_grid == "auto":
                 search_automatically(trials)
             else:
@@ -107,7 +111,7 @@ class GridSearchCV(sklearn.model_selection.GridSearchCV):
             if self.refit:
                 started = time.perf_counter()
                 self.best_estimator_ = clone(self.estimator).set_params(**clone(self.best_params_, safe=False))
-                self.best_estimator_.fit(X, y, **data.fit_parameters)
+                self.best_estimator_.fit(X if trials.prefix else given, y, **data.fit_parameters)
                 self.refit_time_ = time.perf_counter() - started
                 if hasattr(self.best_estimator_, "feature_names_in_"):
                     self.feature_names_in_ = self.best_estimator_.feature_names_in_

@@ -38,6 +38,7 @@ class Candidate:
     parameters: dict[str, Any]
     estimator: Any
     results: dict[int, dict[str, Any]] = field(default_factory=dict)  # by fold, as scikit-learn records them
+    is_first: bool = False  # one candidate is finished whatever the time, so that there is a best one
 
 
 def _identity(parameters: dict[str, Any], names: Iterable[str]) -> tuple[Any, ...]:
@@ -69,7 +70,7 @@ class Trials:
 
     def add(self, parameters: dict[str, Any], estimator: Any = None) -> Candidate:
         estimator = clone(self.estimator).set_params(**parameters) if estimator is None else estimator
-        self.candidates.append(Candidate(parameters, estimator))
+        self.candidates.append(Candidate(parameters, estimator, is_first=not self.candidates))
         return self.candidates[-1]
 
     def first_fold(self) -> Fold:
@@ -130,15 +131,18 @@ class Trials:
     def _run_chain(self, fold: Fold, number: int, chain: list[Candidate], share: float) -> None:
         state: dict[str, Any] = {}
         for candidate in chain:
-            # One candidate is finished whatever the time, so that there is a best one.
-            seconds = np.inf if candidate is self.candidates[0] else self.control.seconds_left
-            result = self._trial(fold, candidate, seconds, state) if seconds > 0 else None
-            with self._lock:
-                if result is not None:
-                    candidate.results[number] = result
-                if self.is_complete(candidate):
-                    self._best = max(self._best, self.scores(candidate, candidate.results).mean())
-            self.control.part(share).report(1.0, f"best {self._best:.4g}" if self._best > -np.inf else "")
+            seconds = np.inf if candidate.is_first else self.control.seconds_left
+            self._record(
+                candidate, number, self._trial(fold, candidate, seconds, state) if seconds > 0 else None, share
+            )
+
+    def _record(self, candidate: Candidate, fold: int, result: dict[str, Any] | None, share: float) -> None:
+        with self._lock:
+            if result is not None:
+                candidate.results[fold] = result
+            if self.is_complete(candidate):
+                self._best = max(self._best, self.scores(candidate, candidate.results).mean())
+        self.control.part(share).report(1.0, f"best {self._best:.4g}" if self._best > -np.inf else "")
 
     def _trial(self, fold: Fold, candidate: Candidate, seconds: float, state: dict[str, Any]) -> dict[str, Any] | None:
         started, model = time.perf_counter(), copy.copy(split_off_model(candidate.estimator)[1])

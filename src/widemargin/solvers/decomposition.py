@@ -17,7 +17,7 @@ from widemargin.gram.base import DEAR, Gram
 from widemargin.gram.square import Square, Workspace, add_rows
 from widemargin.solvers import selection, smo
 from widemargin.solvers.direct import Direct, is_small
-from widemargin.solvers.ledger import DEVIATIONS, Ledger
+from widemargin.solvers.ledger import DEVIATIONS, Ledger, is_too_noisy
 from widemargin.solvers.pivoting import Pivoting
 from widemargin.solvers.problem import AIM, Point, Problem, Start, extremes_of, levels_of, violation_of
 
@@ -42,6 +42,12 @@ def solve(gram: Gram, problem: Problem, start: Start, control: Control) -> Point
     del direct
     rest = control.part(1.0, max_iter=control.max_iter - point.iterations)
     return _Decomposition(gram, problem, Start(point.beta, known=point), rest).run().after(point)
+
+
+def progress_of(history: list[tuple[int, float]], tol: float) -> float:
+    """How far the violation has come from its first value towards ``tol``, on a log scale."""
+    first, last = history[0][1], history[-1][1]
+    return math.log(first / last) / math.log(first / 0.7 / tol)
 
 
 class _Decomposition:
@@ -92,16 +98,14 @@ class _Decomposition:
         noise = ledger.noise()
         if not math.isfinite(noise + violation):
             raise ValueError("The scores overflow float64 and are not finite. Scale the data, or lower C.")
-        if ledger.is_rough and (noise > 100 * max(allowed, 1e-3 * violation) or self._is_stuck()):
+        if ledger.is_rough and (is_too_noisy(noise, violation, allowed) or self._is_stuck()):
             self._leave_float32()
             return ""
         goal = max(AIM * allowed, ledger.least_noise() if self.refinements else noise)
         if violation <= goal or self._is_stuck():
             return self._conclude(goal + DEVIATIONS * noise * ledger.is_rough)
         self.history.append((self.iterations, violation * self.control.tol / max(allowed, goal)))
-        done = math.log(self.history[0][1] / self.history[-1][1]) / math.log(
-            self.history[0][1] / 0.8 / self.control.tol
-        )
+        done = progress_of(self.history, self.control.tol)
         self.control.report(0.99 * done, f"KKT violation {self.history[-1][1]:.2g}")
         if self.iterations >= self.control.max_iter:
             return "max_iter"

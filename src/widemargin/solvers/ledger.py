@@ -22,6 +22,11 @@ def rounding_spread(coefficients: Array, sensitivity: Array, dtype: np.dtype, tr
     return float(np.finfo(dtype).eps) / 2 * weight**0.5
 
 
+def is_too_noisy(noise: float, violation: float, allowed: float) -> bool:
+    """Whether float32 can take a solve no further. The model of ``noise`` is pessimistic."""
+    return noise > 100 * max(allowed, 1e-3 * violation)
+
+
 class Ledger:
     def __init__(self, exact: Gram, gram: Gram, problem: Problem, beta: Array) -> None:
         self.exact, self.gram, self.problem, self.beta = exact, gram, problem, beta

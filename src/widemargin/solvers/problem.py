@@ -47,6 +47,13 @@ class Problem(NamedTuple):
         return half_gap / 2 if self.relative == np.inf else min(half_gap, self.relative)
 
 
+def restricted(problem: Problem, rows: Array) -> tuple[Problem, Array]:
+    """The problem on some of its rows, and the variables that belong to those."""
+    kept = (np.arange(0, len(problem.target), problem.rows)[:, None] + rows).ravel()
+    parts = {name: getattr(problem, name)[kept] for name in ("target", "lower", "upper", "group")}
+    return problem._replace(rows=len(rows), **parts), kept
+
+
 @dataclass
 class Point:
     """A feasible point with its scores, and what it cost to get there."""

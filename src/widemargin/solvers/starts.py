@@ -13,8 +13,8 @@ import numpy as np
 from widemargin.compute.arrays import Array
 from widemargin.compute.control import Control
 from widemargin.gram.base import Gram
-from widemargin.solvers.decomposition import solve
-from widemargin.solvers.problem import Point, Problem, Start, certificate, fill, multipliers
+from widemargin.solvers.dual import solve
+from widemargin.solvers.problem import Point, Problem, Start, certificate, fill, multipliers, restricted
 
 _RATIO = 4
 _SMALLEST_PILOT = 500
@@ -75,7 +75,7 @@ def _solve_growing(gram: Gram, problem: Problem, control: Control) -> Point:
     spent = Point(beta, beta)
     while size < problem.rows:
         size = 2 * size if 3 * size < problem.rows else problem.rows
-        sample, kept = _prefix(problem, size)
+        sample, kept = restricted(problem, np.arange(size))
         scoring = (problem.rows - size) * int(np.count_nonzero(beta)) * fast.seconds_per_value
         deadline = control.deadline - scoring if beta.any() else np.inf  # the first sample takes a millisecond
         limits = {"max_iter": control.max_iter - spent.iterations, "deadline": deadline}
@@ -109,18 +109,11 @@ def _plain_start(problem: Problem) -> Start:
     return Start(fill(problem, beta) if problem.sums.any() else beta)
 
 
-def _prefix(problem: Problem, rows: int) -> tuple[Problem, Array]:
-    """The problem on its first rows, and the variables that belong to those."""
-    kept = (np.arange(0, len(problem.target), problem.rows)[:, None] + np.arange(rows)).ravel()
-    parts = {name: getattr(problem, name)[kept] for name in ("target", "lower", "upper", "group")}
-    return problem._replace(rows=rows, **parts), kept
-
-
 def _sample(problem: Problem, rows: int) -> Problem:
     """The first rows, with their bounds widened as if they stood in for four times as many."""
     if rows == problem.rows:
         return problem
-    sample, share = _prefix(problem, rows)[0], _RATIO * rows / problem.rows
+    sample, share = restricted(problem, np.arange(rows))[0], _RATIO * rows / problem.rows
     whole, present = (np.bincount(p.group, p.upper - p.lower, len(p.sums)) for p in (problem, sample))
     scale = (share * whole / np.where(present > 0, present, 1))[sample.group]
     return sample._replace(lower=sample.lower * scale, upper=sample.upper * scale, sums=problem.sums * share)

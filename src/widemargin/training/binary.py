@@ -13,7 +13,7 @@ from widemargin.compute.control import Control
 from widemargin.gram.base import Gram
 from widemargin.gram.linear import LinearGram
 from widemargin.models.report import Certificate, FitReport
-from widemargin.solvers.decomposition import solve
+from widemargin.solvers.dual import solve
 from widemargin.solvers.formulations import Formulation
 from widemargin.solvers.problem import Point, Start, fill
 from widemargin.solvers.starts import solve_cold

@@ -11,7 +11,7 @@ from widemargin.compute.control import Control
 from widemargin.compute.jit import jit
 from widemargin.compute.threads import parallel_map
 from widemargin.gram.base import Gram
-from widemargin.solvers.decomposition import solve
+from widemargin.solvers.dual import solve
 from widemargin.solvers.formulations import Formulation
 from widemargin.solvers.problem import Point, multipliers
 from widemargin.solvers.starts import start_near

@@ -4,6 +4,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from widemargin.compute.arrays import Array, Matrix, frozen, inner
+from widemargin.compute.cluster import Shards
 from widemargin.compute.jit import jit
 from widemargin.compute.layout import SMALL_MATRIX
 from widemargin.compute.packing import moments
@@ -16,8 +17,8 @@ def _row_moments(values: Array, starts: Array, stops: Array, centre: float, out:
         out[i, 0], out[i, 1], out[i, 2] = moments(values, starts[i], stops[i], centre)
 
 
-def scaled_gamma(X: Matrix, rows: Array, weights: Array) -> float:
-    """``1 / (n_features * X.var())`` over ``X[rows]``, where a weight counts as repeating its row."""
+def _spread(X: Matrix, rows: Array, weights: Array) -> tuple[float, float, float, float]:
+    """The total weight, and the entries' mean, variance, and mean distance from one of them."""
     X = X.toarray() if sp.issparse(X) and np.prod(X.shape) <= SMALL_MATRIX else X  # the same bits either way
     width, out = X.shape[1], np.empty((len(rows), 3))
     if sp.issparse(X):
@@ -33,10 +34,20 @@ def scaled_gamma(X: Matrix, rows: Array, weights: Array) -> float:
         len(values) * 5e-10,
     )
     squares, magnitudes, total = (inner(column, weights / weights.sum()) / width for column in out.T)
-    variance = squares - total * total
+    return float(weights.sum()), centre + total, squares - total * total, magnitudes
+
+
+def scaled_gamma(X: Matrix, rows: Array, weights: Array) -> float:
+    """``1 / (n_features * X.var())`` over ``X[rows]``, where a weight counts as repeating its row."""
+    if isinstance(X, Shards):
+        totals, means, variances, sizes = np.array([part for _, part in X.map(_spread, rows, weights)]).T
+        apart = means - means[0] - np.average(means - means[0], weights=totals)
+        variance, magnitudes = float(np.average(variances + apart**2, weights=totals)), sizes.any() or apart.any()
+    else:
+        variance, magnitudes = _spread(X, rows, weights)[2:]
     if magnitudes and not 1e-290 < variance < 1e290:
         raise ValueError(
             f"The dual coefficients or intercepts are not finite on these features: their variance "
             f"{'underflows' if variance < 1 else 'overflows'} float64. Scale them, for example with MaxAbsScaler."
         )
-    return 1 / (width * variance) if magnitudes else 1.0
+    return 1 / (X.shape[1] * variance) if magnitudes else 1.0

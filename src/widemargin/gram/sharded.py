@@ -1,0 +1,110 @@
+"""The Gram of rows that are spread over a cluster. Products run where the rows are."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from widemargin.compute.arrays import FLOAT32, FLOAT64, Array, Matrix
+from widemargin.compute.cluster import Shards
+from widemargin.compute.inputs import stacked
+from widemargin.gram.base import Gram
+from widemargin.gram.square import Square, Workspace
+
+Binder = Callable[..., Gram]  # takes a matrix, its chosen rows and ``rough_first``
+
+_STEP_SECONDS = 1.0  # a worker cannot be interrupted within a task
+_STEP_ENTRIES = 1 << 22
+
+
+def product(binder: Binder, rough: bool, X: Matrix, rows: Array, centres: Matrix, weights: Array) -> Array:
+    """On a worker: the values between ``X[rows]`` and ``centres``, times ``weights``."""
+    if not len(rows):
+        return np.zeros((0, *weights.shape[1:]))
+    both = stacked([X[rows], centres])
+    gram = binder(both, np.arange(both.shape[0]), rough_first=rough)
+    return (gram.rough() if rough else gram).matvec(np.arange(len(rows)), np.arange(len(rows), gram.size), weights)
+
+
+def _describe(binder: Binder, X: Matrix, rows: Array) -> tuple[Array, Array, float, float]:
+    gram = binder(X, rows, rough_first=True)
+    rough = gram.rough()
+    return (
+        gram.diagonal(),
+        gram.sensitivity(),
+        gram.seconds_per_value,
+        math.nan if rough is gram else rough.seconds_per_value,
+    )
+
+
+class ShardedGram(Gram):
+    """``working_rows`` is how many rows the client may fetch to work on by itself."""
+
+    def __init__(self, binder: Binder, shards: Shards, chosen: Array, working_rows: int) -> None:
+        self.binder, self.shards, self.chosen, self.size = binder, shards, chosen, len(chosen)
+        self.working_rows, self._self_values = working_rows, np.empty((2, len(chosen)))
+        found = shards.map(functools.partial(_describe, binder), chosen)
+        for places, (diagonal, sensitivity, *_) in found:
+            self._self_values[:, places] = diagonal, sensitivity
+        self.seconds_per_value, self._rough_seconds = np.max([result[2:] for _, result in found], axis=0).tolist()
+
+    def diagonal(self) -> Array:
+        return self._self_values[0]
+
+    def sensitivity(self) -> Array:
+        return self._self_values[1]
+
+    def rough(self) -> ShardedGram:
+        if self.dtype == FLOAT32 or math.isnan(self._rough_seconds):
+            return self
+        rough = copy.copy(self)
+        rough.dtype, rough.seconds_per_value = FLOAT32, self._rough_seconds
+        return rough
+
+    def fetched(self, rows: Array) -> Gram:
+        """The Gram of a few rows, on the client and in float64."""
+        return self.binder(self.shards[self.chosen[rows]], np.arange(len(rows)), rough_first=False)
+
+    def subset(self, rows: Array) -> Gram:
+        if len(rows) <= self.working_rows and self.dtype == FLOAT64:
+            return self.fetched(rows)
+        part = copy.copy(self)
+        part.chosen, part.size, part._self_values = self.chosen[rows], len(rows), self._self_values[:, rows]
+        return part
+
+    def block(self, rows: Array, columns: Array) -> Array:
+        both = self.fetched(np.concatenate([rows, columns]))
+        return both.block(np.arange(len(rows)), np.arange(len(rows), both.size)).astype(self.dtype, copy=False)
+
+    def filled(self, rows: Array, workspace: Workspace) -> Square:
+        near = self.fetched(rows)
+        return (near.rough() if self.dtype == FLOAT32 else near).filled(np.arange(len(rows)), workspace)
+
+    def steps(self, height: int, columns: Array, weights: Array) -> Iterator[tuple[Any, Array]]:
+        """Cut a product into short tasks for workers with ``height`` rows: a future of centres, and their weights."""
+        by_time = _STEP_SECONDS / (max(height, 1) * self.seconds_per_value)
+        step = max(256, int(min(by_time, _STEP_ENTRIES * len(self.shards) / max(self.shards.size, 1))))
+        pieces = [slice(first, first + step) for first in range(0, len(columns), step)]
+        ahead = [self.shards.take(self.chosen[columns[piece]]) for piece in pieces[:1]]
+        for piece, following in zip(pieces, [*pieces[1:], None], strict=False):
+            # The next centres are asked for first, so that they are on their way during this step.
+            ahead += [self.shards.take(self.chosen[columns[following]])] if following else []
+            yield ahead.pop(0), weights[piece]
+
+    def matvec(self, rows: Array, columns: Array, weights: Array) -> Array:
+        out, shards = np.zeros((len(rows), *weights.shape[1:])), self.shards
+        found, multiply = (
+            shards.locate(self.chosen[rows]),
+            functools.partial(product, self.binder, self.dtype == FLOAT32),
+        )
+        if found:
+            for step in self.steps(max(len(own) for *_, own in found), columns, weights):
+                futures = [shards.cluster.submit(multiply, shards.parts[n], own, *step, near=n) for n, _, own in found]
+                for (_, places, _), result in zip(found, shards.cluster.gather(futures), strict=True):
+                    out[places] += result
+        return out
