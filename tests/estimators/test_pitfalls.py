@@ -84,7 +84,7 @@ def test_extreme_values(model, value):
         assert list(model.predict(X)) == [0, 1]
 
 
-@pytest.mark.parametrize("model", filter(is_classifier, MODELS), ids=repr)
+@pytest.mark.parametrize("model", [*filter(is_classifier, MODELS)], ids=repr)
 @pytest.mark.parametrize("shift", [1e3, 1e9])
 def test_moved_blobs_score_as_before(model, shift):
     X, y = blobs(spread=0.3)
@@ -102,7 +102,7 @@ def test_a_nu_that_leaves_no_margin_says_so():
         NuSVC(nu=0.05, kernel="linear").fit(*noisy(300, 2))
 
 
-@pytest.mark.parametrize("model", filter(is_classifier, MODELS), ids=repr)
+@pytest.mark.parametrize("model", [*filter(is_classifier, MODELS)], ids=repr)
 def test_a_class_for_every_row_suggests_regression(model):
     with pytest.raises(ValueError, match="regression"):
         clone(model).fit(np.zeros((47_000, 1)), np.arange(47_000))

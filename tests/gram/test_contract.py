@@ -56,7 +56,7 @@ def test_gram_on_a_device(name, view, device):
 
 
 @VIEWS
-@pytest.mark.parametrize("name", ["dense", "sparse"])
+@pytest.mark.parametrize("name", ["dense", "mostly constant", "wide"])
 @pytest.mark.xdist_group("cluster")
 def test_gram_on_a_cluster(name, view, client):
     with connected() as cluster:

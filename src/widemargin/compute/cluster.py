@@ -87,10 +87,11 @@ def connected() -> Iterator[Cluster | None]:
     try:
         yield cluster
     finally:
-        if cluster is not None and cluster.client.status == "running":
-            with _submitting:
-                futures = list(cluster.futures)
-            cluster.client.cancel(futures)
+        with _submitting:
+            # Releasing also drops tasks that have not started. Client.cancel can crash the scheduler's handler
+            # when a future's dependents have been released already.
+            for future in list(cluster.futures) if cluster else ():
+                future.release()
 
 
 def _validated(block: Any) -> Matrix | None:

@@ -105,7 +105,11 @@ class Pairwise:
 
     def panel(self, which: Array, dtype: np.dtype, segments: tuple[int, ...] = ()) -> tuple[Panel, Array]:
         """Pack rows into a panel, and say which lane each got. ``segments`` are sizes of groups of rows."""
-        rows, which = self.some_rows(which, dtype)
+        return self.pack(*self.some_rows(which, dtype), segments)
+
+    def pack(self, rows: Rows, which: Array, segments: tuple[int, ...] = ()) -> tuple[Panel, Array]:
+        """The same for any rows in this layout."""
+        dtype = rows.values.dtype
         width = self.tiling.strip_width(dtype.itemsize)
         lanes, runs, total = _lanes(segments or (len(which),), width)
         tail = self.layout.tail + 2 if self.layout.sparse else 0

@@ -3,16 +3,28 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 import numpy as np
 
-from widemargin.compute.arrays import FLOAT64, Array, round_up
+from widemargin.compute.arrays import FLOAT64, Array, Matrix, round_up
 from widemargin.compute.threads import parallel_map, raise_if_cancelled
 from widemargin.gram.square import WIDTH_MULTIPLE, Square, Workspace, filled_square
 
 _BLOCK_SIDE = 1024
 _BAND = 512
 DEAR = 1e-9  # seconds for a value, above which keeping it costs less than computing it again
+
+
+def by_blocks(block: Callable[[slice, slice], Array], height: int, weights: Array) -> Array:
+    """The product with ``weights`` of a matrix that is given a block at a time."""
+    out = np.zeros((height, *weights.shape[1:]))
+    for top in range(0, height, _BLOCK_SIDE):
+        for left in range(0, len(weights), _BLOCK_SIDE):
+            raise_if_cancelled()
+            down, across = slice(top, top + _BLOCK_SIDE), slice(left, left + _BLOCK_SIDE)
+            out[down] += np.einsum("ij,j...->i...", block(down, across), weights[across])
+    return out
 
 
 class Gram(ABC):
@@ -30,13 +42,11 @@ class Gram(ABC):
 
     def matvec(self, rows: Array, columns: Array, weights: Array) -> Array:
         """Return ``K[rows][:, columns] @ weights`` in float64, without holding that block."""
-        out = np.zeros((len(rows), *weights.shape[1:]))
-        for top in range(0, len(rows), _BLOCK_SIDE):
-            for left in range(0, len(columns), _BLOCK_SIDE):
-                raise_if_cancelled()
-                down, across = slice(top, top + _BLOCK_SIDE), slice(left, left + _BLOCK_SIDE)
-                out[down] += np.einsum("ij,j...->i...", self.block(rows[down], columns[across]), weights[across])
-        return out
+        return by_blocks(lambda down, across: self.block(rows[down], columns[across]), len(rows), weights)
+
+    def against(self, rows: Array, Z: Matrix, weights: Array) -> Array:
+        """The same with the rows of another matrix as the columns. Only a Gram that holds features can."""
+        raise NotImplementedError
 
     def times(self, weights: Array) -> Array:
         """Return ``K @ weights``."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -26,6 +25,7 @@ AnyKernel: TypeAlias = Kernel | Callable[[Any, Any], Any] | str
 
 _SYMMETRY_SAMPLE = 256
 _FEWEST_WORKING_ROWS = 256
+_BYTES_PER_WORKING_ROW = 8192  # rounds must be large, as each costs two trips through the scheduler
 
 
 def bind(
@@ -39,10 +39,10 @@ def bind(
 ) -> Gram:
     """The Gram of ``X[chosen]``. ``rough_first`` says that its float32 form will be needed first.
 
-    If ``X`` is on a cluster, the client fetches only as many rows as have a block that fits ``budget``.
+    If ``X`` is on a cluster, ``budget`` sets how many rows the client fetches for a round.
     """
     if isinstance(X, Shards):
-        working_rows = max(_FEWEST_WORKING_ROWS, math.isqrt(budget // 4))
+        working_rows = max(_FEWEST_WORKING_ROWS, budget // _BYTES_PER_WORKING_ROW)
         if len(chosen) > working_rows:
             return ShardedGram(functools.partial(bind, kernel), X, chosen, working_rows)
         X, chosen = X[chosen], np.arange(len(chosen))

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 from sklearn.utils import _safe_indexing
+from sklearn.utils.validation import _num_samples
 
-from widemargin.compute.arrays import Array
-from widemargin.gram.base import Gram
+from widemargin.compute.arrays import Array, Matrix
+from widemargin.gram.base import Gram, by_blocks
 
 _DIAGONAL_BLOCK = 64
 
@@ -42,6 +43,13 @@ class CalledGram(Gram):
         return self._diagonal
 
     def block(self, rows: Array, columns: Array) -> Array:
-        left, right = (_safe_indexing(self._X, self._chosen[which]) for which in (rows, columns))
+        return self._values(rows, _safe_indexing(self._X, self._chosen[columns]))
+
+    def against(self, rows: Array, Z: Matrix, weights: Array) -> Array:
+        return by_blocks(lambda down, across: self._values(rows[down], Z[across]), len(rows), weights)
+
+    def _values(self, rows: Array, Z: Any) -> Array:
         with self._lock:
-            return call_kernel(self._function, left, right, (len(rows), len(columns)))
+            return call_kernel(
+                self._function, _safe_indexing(self._X, self._chosen[rows]), Z, (len(rows), _num_samples(Z))
+            )

@@ -12,7 +12,6 @@ import numpy as np
 
 from widemargin.compute.arrays import FLOAT32, FLOAT64, Array, Matrix
 from widemargin.compute.cluster import Shards
-from widemargin.compute.inputs import stacked
 from widemargin.gram.base import Gram
 from widemargin.gram.square import Square, Workspace
 
@@ -22,13 +21,14 @@ _STEP_SECONDS = 1.0  # a worker cannot be interrupted within a task
 _STEP_ENTRIES = 1 << 22
 
 
-def product(binder: Binder, rough: bool, X: Matrix, rows: Array, centres: Matrix, weights: Array) -> Array:
-    """On a worker: the values between ``X[rows]`` and ``centres``, times ``weights``."""
-    if not len(rows):
-        return np.zeros((0, *weights.shape[1:]))
-    both = stacked([X[rows], centres])
-    gram = binder(both, np.arange(both.shape[0]), rough_first=rough)
-    return (gram.rough() if rough else gram).matvec(np.arange(len(rows)), np.arange(len(rows), gram.size), weights)
+def own_gram(binder: Binder, rough: bool, X: Matrix, rows: Array) -> Gram:
+    """On a worker: the Gram of some of its rows."""
+    gram = binder(X, rows, rough_first=rough)
+    return gram.rough() if rough else gram
+
+
+def _product(binder: Binder, rough: bool, X: Matrix, rows: Array, centres: Matrix, weights: Array) -> Array:
+    return own_gram(binder, rough, X, rows).against(np.arange(len(rows)), centres, weights)
 
 
 def _describe(binder: Binder, X: Matrix, rows: Array) -> tuple[Array, Array, float, float]:
@@ -85,10 +85,14 @@ class ShardedGram(Gram):
         near = self.fetched(rows)
         return (near.rough() if self.dtype == FLOAT32 else near).filled(np.arange(len(rows)), workspace)
 
-    def steps(self, height: int, columns: Array, weights: Array) -> Iterator[tuple[Any, Array]]:
-        """Cut a product into short tasks for workers with ``height`` rows: a future of centres, and their weights."""
+    def step(self, height: int) -> int:
+        """How many columns of a product make a short task for a worker with ``height`` rows."""
         by_time = _STEP_SECONDS / (max(height, 1) * self.seconds_per_value)
-        step = max(256, int(min(by_time, _STEP_ENTRIES * len(self.shards) / max(self.shards.size, 1))))
+        return max(256, int(min(by_time, _STEP_ENTRIES * len(self.shards) / max(self.shards.size, 1))))
+
+    def steps(self, height: int, columns: Array, weights: Array) -> Iterator[tuple[Any, Array]]:
+        """Cut a product into such tasks: a future of centres, and their weights."""
+        step = self.step(height)
         pieces = [slice(first, first + step) for first in range(0, len(columns), step)]
         ahead = [self.shards.take(self.chosen[columns[piece]]) for piece in pieces[:1]]
         for piece, following in zip(pieces, [*pieces[1:], None], strict=False):
@@ -100,7 +104,7 @@ class ShardedGram(Gram):
         out, shards = np.zeros((len(rows), *weights.shape[1:])), self.shards
         found, multiply = (
             shards.locate(self.chosen[rows]),
-            functools.partial(product, self.binder, self.dtype == FLOAT32),
+            functools.partial(_product, self.binder, self.dtype == FLOAT32),
         )
         if found:
             for step in self.steps(max(len(own) for *_, own in found), columns, weights):

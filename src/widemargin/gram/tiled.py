@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
-from widemargin.compute.arrays import FLOAT32, FLOAT64, Array, round_up
+from widemargin.compute.arrays import FLOAT32, FLOAT64, Array, Matrix, round_up
 from widemargin.compute.jit import address_of
 from widemargin.compute.pairwise import Pairwise, lane_weights
 from widemargin.compute.threads import parallel_map
-from widemargin.compute.tiles import Store, Tiling, compiled_sweep
+from widemargin.compute.tiles import Panel, Store, Tiling, compiled_sweep
 from widemargin.gram.base import Gram
 from widemargin.gram.square import RowSource, Square, Workspace, lazy_square
 
@@ -38,11 +40,19 @@ class TiledGram(Gram):
         return self._pairwise.store(*self._pairwise.some_rows(rows, self.dtype), panel)[:, : len(columns)]
 
     def matvec(self, rows: Array, columns: Array, weights: Array) -> Array:
+        return self._multiply(rows, lambda part: self._pairwise.panel(columns[part], self.dtype), weights)
+
+    def against(self, rows: Array, Z: Matrix, weights: Array) -> Array:
+        everyone = np.arange(len(weights))
+        foreign = self._pairwise.foreign_rows(Z, everyone, self.dtype)
+        return self._multiply(rows, lambda part: self._pairwise.pack(foreign, everyone[part]), weights)
+
+    def _multiply(self, rows: Array, panel_of: Callable[[slice], tuple[Panel, Array]], weights: Array) -> Array:
         pairwise, shape = self._pairwise, (len(rows), *weights.shape[1:])
         stream, out = pairwise.some_rows(rows, self.dtype), np.zeros(shape)
-        for first in range(0, len(columns), pairwise.panel_capacity):
+        for first in range(0, len(weights), pairwise.panel_capacity):
             part = slice(first, first + pairwise.panel_capacity)
-            panel, lanes = pairwise.panel(columns[part], self.dtype)
+            panel, lanes = panel_of(part)
             out += pairwise.multiply(*stream, panel, lane_weights(weights[part], panel, lanes)).reshape(shape)
         return out
 

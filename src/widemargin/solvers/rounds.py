@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import math
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ import numpy as np
 from widemargin.compute.arrays import FLOAT32, Array, inner
 from widemargin.compute.control import Control
 from widemargin.compute.inputs import stacked
-from widemargin.gram.sharded import ShardedGram, product
+from widemargin.gram.sharded import ShardedGram, own_gram
 from widemargin.solvers import decomposition
 from widemargin.solvers.ledger import is_too_noisy, rounding_spread
 from widemargin.solvers.problem import Point, Problem, Start, levels_of, restricted, violation_of
@@ -69,29 +68,29 @@ class Rounds:
             np.zeros(problem.rows, np.int32) if marks is None or not self.control.shrinking else ~marks * np.int32(1)
         )
         self.shards, self.calls, self.chosen = [], 0, [_NONE] * len(self.homes)
+        bind = functools.partial(own_gram, self.gram.binder, self.gram.dtype == FLOAT32)
         for number, places, rows in self.homes:
             part, variables = restricted(problem, places)
             state = self.exact.shards.parts[number], rows, part, self.beta[variables], scores[places], batches[places]
-            self.shards.append(self.cluster.submit(Shard, *state, near=number))
+            self.shards.append(self.cluster.submit(Shard, bind, *state, near=number))
         # Each dormant batch's size, and the coefficients at which its scores were right.
         self.dormant = {1: (int(batches.sum()), _sparse(then))} if batches.any() else {}
         self.active = problem.rows - int(batches.sum())
         self._add(ACTIVE, self.active, *_sparse(problem.by_row(self.beta) - then))
 
     def _add(self, batch: int, size: int, columns: Array, weights: Array) -> None:
-        multiply = functools.partial(product, self.gram.binder, self.gram.dtype == FLOAT32)
         self.spent.kernel_values += size * len(columns)
         for step in self.gram.steps(size // len(self.homes), columns, weights):
-            self._ask("add", [(multiply, batch, *step)] * len(self.homes))
+            self._ask("add", [(batch, *step)] * len(self.homes))
 
-    def _survey(self, *, woken: bool = False) -> Array:
-        """Tell the workers their candidates' new values, and return the extremes."""
+    def _survey(self, *moved: Any, woken: bool = False) -> Array:
+        """Tell the workers their candidates' new values, and return the extremes. ``moved`` is a last `_add`."""
         news = []
         for (_, places, _), rows in zip(self.homes, self.chosen, strict=True):
             copies = np.arange(len(self.beta) // self.problem.rows)[:, None]
             values = self.beta[(copies * self.problem.rows + places[rows]).ravel()]
-            news.append(((copies * len(places) + rows).ravel(), values, woken))
-        extremes, counts = map(np.array, zip(*self._ask("survey", news), strict=True))
+            news.append((*moved, (copies * len(places) + rows).ravel(), values, woken))
+        extremes, counts = map(np.array, zip(*self._ask("add" if moved else "survey", news), strict=True))
         self.active = int(counts.sum())
         return np.column_stack([extremes[..., 0].max(axis=0), extremes[..., 1].min(axis=0)])
 
@@ -121,8 +120,8 @@ class Rounds:
                 control.report(
                     0.95 * decomposition.progress_of(spent.history, control.tol), f"KKT violation {violation:.2g}"
                 )
-                idle = 0 if self._round(extremes, max(goal, _INNER_REDUCTION * violation)) > 0 else idle + 1
-                extremes = self._survey()
+                extremes, gain = self._round(extremes, max(goal, _INNER_REDUCTION * violation))
+                idle = 0 if gain > 0 else idle + 1
             elif self.dormant:
                 extremes = self._wake()
             else:
@@ -138,8 +137,8 @@ class Rounds:
         size = np.abs(self.exact.diagonal()).max() * self.problem.sums[0] if self.problem.relative else 0.0
         return bool(np.abs(extremes).max() < 1e-13 * size)
 
-    def _round(self, extremes: Array, tol: float) -> float:
-        """Optimise the workers' candidates, and return the objective's gain."""
+    def _round(self, extremes: Array, tol: float) -> tuple[Array, float]:
+        """Optimise the workers' candidates, and return the new extremes and the objective's gain."""
         self.rounds += 1
         batch, size = (self.rounds + 1) * self.control.shrinking, max(16, self.exact.working_rows // len(self.homes))
         offers = self._ask("offer", [(extremes, previous, size, batch) for previous in self.chosen])
@@ -148,13 +147,13 @@ class Rounds:
             self.dormant[batch] = sum(dropped), _sparse(self.problem.by_row(self.beta))
         rows = np.concatenate([places[own] for (_, places, _), own in zip(self.homes, self.chosen, strict=True)])
         part, variables = restricted(self.problem, rows)
-        before = self.beta[variables]
+        before, candidates = self.beta[variables], stacked(features)
         # As a problem in the change of each variable, it needs nothing of the other rows but their scores.
         slope = part.gradient(np.concatenate(scores)) - levels_of(extremes)[part.group]
         local = Problem(slope, part.lower - before, part.upper - before, part.group, 0 * part.sums, len(rows))
         steps = min(50 * len(before), self.control.max_iter - self.spent.iterations)
         point = decomposition.solve(
-            self.exact.binder(stacked(features), np.arange(len(rows)), rough_first=True),
+            self.exact.binder(candidates, np.arange(len(rows)), rough_first=True),
             local,
             Start(np.zeros(len(before))),
             self.control.part(0.0, tol=tol, max_iter=steps, certified=False),
@@ -166,9 +165,13 @@ class Rounds:
         self.spent.iterations += point.iterations
         self.spent.kernel_values += point.kernel_values
         moved, change = _sparse(part.by_row(self.beta[variables] - before))
-        self._add(ACTIVE, self.active - sum(dropped), rows[moved], change)
-        gain = inner(slope + local.gradient(point.scores), point.beta) / 2
-        return gain if math.isfinite(gain) else 0.0
+        self.active -= sum(dropped)
+        # The client has these centres already. Any more than one short task can take go the long way.
+        last = self.gram.step(self.active // len(self.homes))
+        self._add(ACTIVE, self.active, rows[moved[last:]], change[last:])
+        self.spent.kernel_values += self.active * len(moved[:last])
+        extremes = self._survey(ACTIVE, candidates[moved[:last]], change[:last]) if len(moved) else self._survey()
+        return extremes, inner(slope + local.gradient(point.scores), point.beta) / 2
 
 
 def _sparse(values: Array) -> tuple[Array, Array]:

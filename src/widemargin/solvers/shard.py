@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from widemargin.compute.arrays import Array, Matrix
+from widemargin.gram.base import Gram
 from widemargin.solvers import selection
 from widemargin.solvers.problem import Problem, extremes_of
 
@@ -17,10 +19,27 @@ ACTIVE = 0
 class Shard:
     """``batches`` numbers each row's dormant batch, or is `ACTIVE`. ``rows`` are positions in ``X``."""
 
-    def __init__(self, X: Matrix, rows: Array, problem: Problem, beta: Array, scores: Array, batches: Array) -> None:
+    def __init__(
+        self,
+        bind: Callable[[Matrix, Array], Gram],
+        X: Matrix,
+        rows: Array,
+        problem: Problem,
+        beta: Array,
+        scores: Array,
+        batches: Array,
+    ) -> None:
         # Copies, as arrays can arrive read-only, for which Numba would compile again.
         self.X, self.rows, self.problem = X, rows, Problem._make([*map(np.array, problem[:5]), *problem[5:]])
         self.beta, self.scores, self.batches, self.calls = beta.copy(), scores.copy(), batches.copy(), 0
+        self._bind = bind
+
+    @functools.cached_property
+    def _gram(self) -> Gram:
+        return self._bind(self.X, self.rows)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_gram"}  # packed for this processor
 
     def __sizeof__(self) -> int:
         return 8 * (self.X.size + 5 * len(self.beta))  # Dask weighs this before it moves a task
@@ -28,9 +47,12 @@ class Shard:
     def _members(self, batch: int) -> Array:
         return np.flatnonzero(self.batches == batch)
 
-    def add(self, multiply: Callable[..., Array], batch: int, centres: Matrix, weights: Array) -> None:
+    def add(self, batch: int, centres: Matrix, weights: Array, *news: Any) -> tuple[Array, int] | None:
+        """Update a batch's scores. With ``news``, go on to a survey, which saves a trip."""
         members = self._members(batch)
-        self.scores[members] += multiply(self.X, self.rows[members], centres, weights)
+        if len(members):
+            self.scores[members] += self._gram.against(members, centres, weights)
+        return self.survey(*news) if news else None
 
     def survey(self, variables: Array, values: Array, woken: bool) -> tuple[Array, int]:
         """Take new values of some variables. Return the extremes among the active rows, and their count."""
