@@ -125,15 +125,22 @@ def _timings(case, X, y, *, ours):
 
 
 def _send_timings(pipe, *arguments):
+    warnings.simplefilter("ignore")
+    pipe.send("ready")
     for value in _timings(*arguments, ours=False):
         pipe.send(value)
 
 
 def _peer_timings(case, X, y, ours):
     """As many as come in time."""
+    context = multiprocessing.get_context("forkserver")  # a plain fork would slow this process's next fit
+    context.set_forkserver_preload(
+        [__name__, "sklearn.svm", "sklearn.model_selection", *(f"sklearn.{m}" for m in PEERS.values())]
+    )
     receiver, sender = multiprocessing.Pipe(duplex=False)
-    peer, found = multiprocessing.get_context("fork").Process(target=_send_timings, args=(sender, case, X, y)), []
+    peer, found = context.Process(target=_send_timings, args=(sender, case, X, y)), []
     peer.start()
+    receiver.recv()
     while len(found) < len(ours) and receiver.poll(0.7 + _PATIENCE * ours[len(found)]):
         found.append(receiver.recv())
     peer.kill()

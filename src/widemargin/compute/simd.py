@@ -8,6 +8,7 @@ become real control flow. LLVM splits a vector of any length over the host's reg
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any
@@ -236,6 +237,22 @@ def loop(start: Any, stop: Any, step: int = 1) -> Iterator[Value]:
         if block.is_terminated and block.terminator.operands[:1] == [counter.parent]:
             block.terminator.set_metadata("llvm.loop", identity)
             break
+
+
+def vector_loop(size: Value, lanes: int) -> Iterator[tuple[Value, int]]:
+    """Cover ``range(size)`` in steps of ``lanes``, a power of two, and then singly. Yield each place and step."""
+    whole = size - (size & (lanes - 1))
+    for start, stop, step in ((0, whole, lanes), (whole, size, 1)):
+        for at in loop(start, stop, step):
+            yield at, step
+
+
+def dot(left: Buffer, start: Any, right: Buffer, size: Value) -> Value:
+    """The dot product of ``left[start : start + size]`` and ``right[:size]``."""
+    totals = {lanes: Variable(left.constant(0, lanes)) for lanes in (4 * left.lanes, 1)}
+    for at, lanes in vector_loop(size, 4 * left.lanes):
+        totals[lanes].add(left.load(at + start, lanes) * right.load(at, lanes))
+    return totals[4 * left.lanes].get().fold(operator.add) + totals[1].get()
 
 
 def when(condition: Value) -> AbstractContextManager[Any]:

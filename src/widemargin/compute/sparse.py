@@ -8,7 +8,7 @@ import numpy as np
 
 from widemargin.compute.arrays import Array, Matrix, frozen
 from widemargin.compute.jit import jit
-from widemargin.compute.simd import Variable, loop, staged
+from widemargin.compute.simd import Variable, dot, loop, staged, vector_loop
 
 LANES = 4  # matrices of weights are padded to a multiple of this many columns
 
@@ -27,7 +27,10 @@ class Csr(NamedTuple):
 
 
 @staged(float)
-def row_dot(X: Csr, row: Any, vector: Any) -> Any:
+def row_dot(X: Any, row: Any, vector: Any) -> Any:
+    """``X`` may be a dense matrix too, here and in `add_row`."""
+    if not isinstance(X, Csr):
+        return dot(X, row * X.shape[1], vector, X.shape[1])
     start, stop = X.starts[row], X.starts[row + 1]
     whole, totals = stop - ((stop - start) & 3), [Variable(vector.constant(0)) for _ in range(4)]
     for entry in loop(start, whole, 4):  # four sums, so that each addition need not wait for the last
@@ -39,8 +42,12 @@ def row_dot(X: Csr, row: Any, vector: Any) -> Any:
 
 
 @staged()
-def add_row(X: Csr, row: Any, weight: Any, vector: Any, first: Any) -> None:
-    for entry in loop(first, X.starts[row + 1]):
+def add_row(X: Any, row: Any, weight: Any, vector: Any, first: Any = None) -> None:
+    if not isinstance(X, Csr):
+        for at, lanes in vector_loop(X.shape[1], X.lanes):
+            vector.add(at, X.load(row * X.shape[1] + at, lanes) * weight)
+        return
+    for entry in loop(X.starts[row] if first is None else first, X.starts[row + 1]):
         vector.add(X.columns[entry], X.values[entry] * weight)
 
 
@@ -61,7 +68,7 @@ def times_vector(X: Csr, vector: Array, out: Array) -> None:
 def transposed_times_vector(X: Csr, weights: Array, out: Array) -> None:
     for row in range(len(weights)):
         if weights[row, 0] != 0:
-            add_row(X, row, weights[row, 0], out, X.starts[row])
+            add_row(X, row, weights[row, 0], out)
 
 
 @jit

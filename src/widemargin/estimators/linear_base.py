@@ -24,6 +24,7 @@ from widemargin.solvers.linear.strategy import solve_linear
 from widemargin.training.binary import summarise
 
 NEVER = -1e30  # the intercept of a class that had no weight
+_LEAST_PARALLEL_WORK = 150_000  # below it a solve is mostly Python, and threads would only queue for the GIL
 
 
 class Task(NamedTuple):
@@ -71,7 +72,9 @@ class LinearEstimator(SparseCoefMixin, Estimator):
             return solution, objective
 
         with blas.single_threaded():
-            return parallel_map(solve, tasks)
+            return parallel_map(
+                solve, tasks, len(tasks) if design.entries + 20 * design.rows > _LEAST_PARALLEL_WORK else 1
+            )
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, control: Control, previous: Any) -> FitReport:
         X, y = self._training_data(X, y)
@@ -99,8 +102,12 @@ class LinearEstimator(SparseCoefMixin, Estimator):
         """The primal objective is the model's. Any feasible dual point bounds the optimum, so find a good one."""
         X = self._query(X)
         tasks, _ = self._tasks(y, sample_weight, X.shape[0], fitting=False)
-        results = self._solve(X, tasks, Control(tol=min(self.tol, 1e-4) / 100, max_iter=200), self._theta())
-        return Certificate.total([replace(found, primal=objective).certificate for found, objective in results])
+        control = Control(tol=min(self.tol, 1e-4) / 100, max_iter=200)
+        proofs = [replace(found, primal=primal) for found, primal in self._solve(X, tasks, control, self._theta())]
+        if any(proof.gap > self.tol for proof in proofs):  # on ill-conditioned data a fresh start may bound it better
+            for proof, (found, _) in zip(proofs, self._solve(X, tasks, control, None), strict=True):
+                proof.dual = max(proof.dual, found.dual)
+        return Certificate.total([proof.certificate for proof in proofs])
 
     def _scores(self, X: Any) -> Array:
         X = self._query(X)

@@ -192,6 +192,8 @@ def _shared_out(merged: Array, ridge: Ridge, targets: Array, weights: Array, dis
     """Give each row its part of its distinct row's coefficient."""
     members, owner = distinct.members, distinct.owners()
     each, deviation = (merged / ridge.weights)[owner], targets[members] - ridge.targets[owner]
+    # Rounding leaves a remainder in the mean, which a small alpha would blow up.
+    deviation -= (np.add.reduceat(weights[members, None] * deviation, distinct.firsts) / ridge.weights)[owner]
     # The closed form adds a term that cancels in every prediction, unless it is so large that it cannot.
     if np.abs(deviation).max() < 1e6 * ridge.alpha * np.abs(each).max():
         each = each + deviation / ridge.alpha

@@ -27,7 +27,7 @@ from widemargin.estimators.targets import Labels, encode, row_weights
 from widemargin.models import voting
 from widemargin.models.machine import class_pairs
 from widemargin.models.report import Certificate, FitReport
-from widemargin.solvers.formulations import Formulation, HardMargin, NuMargin, SoftMargin
+from widemargin.solvers.formulations import Formulation, HardMargin, NuMargin, SoftMargin, nu_total
 from widemargin.training.binary import summarise
 from widemargin.training.calibration import draw_folds
 from widemargin.training.distinct import Distinct, row_hashes
@@ -67,7 +67,7 @@ class _Classifier(ClassifierMixin, KernelSVM):
         codes = labels.codes[distinct.rows]
         weights = distinct.weights * labels.class_weight[codes]
         gram, offsets = self._bind(X, distinct, control, int(np.sort(np.bincount(codes))[-2:].sum()))
-        training = PairTraining(gram, codes, weights, labels.present, self._formulate)
+        training = PairTraining(gram, codes, weights, labels.present, self._formulate, getattr(self, "nu", 0.0))
         if previous is not None and previous._was_fitted_on(X) and np.array_equal(previous.classes_, self.classes_):
             training.warm = distinct.gather(previous._coefficients_by_row(len(y))) * self._warm_scale(previous)
         if hasattr(self, "predict_proba"):
@@ -355,9 +355,7 @@ class NuSVC(_Classifier):
         self._keep(locals())
 
     def _formulate(self, signs: Array, weights: Array) -> Formulation:
-        # Class weights, or a fold's loss of rows, can leave the lighter class with less than nu asks for.
-        total = min(self.nu * weights.sum() / 2, weights[signs > 0].sum(), weights[signs < 0].sum())
-        return NuMargin(signs, weights, total)
+        return NuMargin(signs, weights, nu_total(self.nu, weights[signs > 0].sum(), weights[signs < 0].sum()))
 
     def _require_solvable(self, X: Any, labels: Labels, distinct: Distinct) -> None:
         totals = np.bincount(labels.codes, labels.weights)[labels.present]

@@ -13,6 +13,7 @@ from sklearn.utils.validation import _num_samples
 
 from widemargin.compute.arrays import Array
 from widemargin.compute.device import Device
+from widemargin.compute.jit import jit
 from widemargin.compute.pairwise import require_finite
 from widemargin.kernels.builtin import Linear
 from widemargin.models.expansion import Expansion
@@ -23,6 +24,16 @@ def class_pairs(classes: int) -> tuple[Array, Array]:
     """The first and second class of each pair, in LIBSVM's order. A positive score favours the first."""
     first, second = np.triu_indices(classes, 1)
     return first, second
+
+
+@jit
+def _pair_up(sums: Array, scores: Array) -> None:
+    for row in range(len(sums)):
+        pair = 0
+        for first in range(sums.shape[1]):
+            for second in range(first + 1, sums.shape[1]):
+                scores[row, pair] = sums[row, first, second - 1] + sums[row, second, first]
+                pair += 1
 
 
 @dataclass
@@ -42,8 +53,9 @@ class KernelMachine:
         """From ``[..., segment, output]`` to ``[..., score]``."""
         if sums.shape[-2] == 1:
             return sums[..., 0, :]
-        first, second = class_pairs(sums.shape[-2])
-        return sums[..., first, second - 1] + sums[..., second, first]
+        scores = np.empty((*sums.shape[:-2], len(self.intercepts)))
+        _pair_up(np.ascontiguousarray(sums).reshape(-1, *sums.shape[-2:]), scores.reshape(-1, len(self.intercepts)))
+        return scores
 
     def weights_by_score(self) -> Any:
         """The sparse matrix ``[score, centre]``."""

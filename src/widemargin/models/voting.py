@@ -19,13 +19,21 @@ def _tally(scores: Array, present: Array, votes: Array, confidence: Array) -> No
     for row in range(len(scores)):
         pair = 0
         for first in range(len(present)):
-            for second in range(first + 1, len(present)):
-                score, counts = scores[row, pair], present[first] & present[second]
-                votes[row, first] += counts & (score > 0)
-                votes[row, second] += counts & (score <= 0)
-                confidence[row, first] += counts * score
-                confidence[row, second] -= counts * score
-                pair += 1
+            rest = slice(first + 1, len(present))
+            own, others, their_votes, their_sums = (
+                scores[row, pair:],
+                present[rest],
+                votes[row, rest],
+                confidence[row, rest],
+            )
+            wins, total = 0, 0.0
+            for at in range(len(others) * present[first]):
+                wins, total = wins + (others[at] & (own[at] > 0)), total + others[at] * own[at]
+                their_votes[at] += others[at] & (own[at] <= 0)
+                their_sums[at] -= others[at] * own[at]
+            votes[row, first] += wins
+            confidence[row, first] += total
+            pair += len(others)
 
 
 def _votes(scores: Array, present: Array) -> tuple[Array, Array]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import copy
+import math
 import threading
 import time
 import traceback
@@ -30,6 +31,7 @@ from widemargin.search.folds import Data, Fold, Part, split_off_model
 
 # The first of these that varies is the one along which a chain runs, in rising order.
 _PATH_NAMES = ("C", "nu", "epsilon", "gamma")
+_LEAST_PARALLEL_WORK = 4e6  # below it a fit is mostly Python, and threads would only queue for the GIL
 _SMALL_FOLDS = 1 << 22  # entries of X, up to which folds are kept between rounds
 
 
@@ -92,6 +94,7 @@ class Trials:
         if self.control.deadline < np.inf:  # finish some candidates rather than start them all
             tasks.sort(key=lambda task: chains.index(task[2]))
         users, rows = collections.Counter(fold for fold, *_ in tasks), _num_samples(self.data.X)
+        width = math.prod(getattr(self.data.X, "shape", (1,))[1:])
         # A chain holds either its fold's kernel matrix, beside the distances of two folds, or the model's own budget.
         self._is_sharing = (
             len(candidates) > 1 and 32 * rows**2 <= self.control.budget and _sees_only_predictions(self.scorer)
@@ -106,9 +109,9 @@ class Trials:
             with self._lock:
                 users[task[0]] -= 1
                 if not users[task[0]]:
-                    task[0].release(keep_rows=rows * np.prod(getattr(self.data.X, "shape", (1,))[1:]) <= _SMALL_FOLDS)
+                    task[0].release(keep_rows=rows * width <= _SMALL_FOLDS)
 
-        parallel_map(run, tasks, max(1, at_once))
+        parallel_map(run, tasks, max(1, at_once) if rows**2 * (width + 16) > _LEAST_PARALLEL_WORK else 1)
 
     def _fold(self, candidate: Candidate, number: int) -> Fold:
         names = [name for name in candidate.parameters if not name.startswith(self.prefix)]

@@ -19,7 +19,7 @@ from widemargin.solvers.problem import AIM, Point, Problem, extremes_of, levels_
 _MOST_VARIABLES = 2048
 _STEPS_PER_VARIABLE = 20
 _TINY = 256  # rows, up to which going far beyond tol is free, and makes equivalent inputs agree closely
-_MOST_PASSES = 5  # a relative tolerance moves as the solution does
+MOST_PASSES = 5  # a relative tolerance moves as the solution does
 
 
 def is_small(rows: int, gram: Gram) -> bool:
@@ -55,17 +55,17 @@ class Direct:
         point = Point(beta.copy(), beta, status="")
         most = int(min(_STEPS_PER_VARIABLE * max(len(beta), 512), control.max_iter)) * (control.seconds_left > 0)
         polished = False
-        for attempt in range(_MOST_PASSES + 1):
+        for attempt in range(MOST_PASSES + 1):
             point.scores = self._scores(problem, point.beta)
             extremes = extremes_of(problem, point.beta, point.scores)
             violation, levels = violation_of(extremes), levels_of(extremes)
             allowed = control.tol * problem.unit(levels)
             if violation <= allowed:
-                spread = rounding_spread(problem.by_row(point.beta), self._sensitivity, point.scores.dtype)
+                spread = rounding_spread(point.beta, self._sensitivity, point.scores.dtype)
                 if violation + DEVIATIONS * spread * self._sensitivity.max() ** 0.5 < allowed:
                     point.status = "converged"
                 break
-            if attempt == _MOST_PASSES or point.iterations >= most:
+            if attempt == MOST_PASSES or point.iterations >= most:
                 break
             point.history.append((point.iterations, violation * control.tol / allowed if allowed else violation))
             arguments = point.scores, self._diagonal, levels, (self._layout, self._borders), self._square

@@ -36,7 +36,12 @@ class Formulation:
 
     def model(self, point: Point) -> tuple[float, float]:
         """The factor that turns ``beta`` into coefficients, and the intercept."""
-        return 1.0, float(multipliers(self.problem, point).mean())
+        factor, intercept = self.model_at(multipliers(self.problem, point))
+        return float(factor), float(intercept)
+
+    def model_at(self, levels: Array) -> tuple[Array, Array]:
+        """The same from the groups' multipliers, which lie along the last axis."""
+        return np.ones(levels.shape[:-1]), levels.sum(axis=-1) / levels.shape[-1]
 
     def point(self, coefficients: Array, scores: Array) -> Point:
         """The way back from a model, whose ``scores`` are ``K @ coefficients``."""
@@ -52,6 +57,11 @@ class SoftMargin(Formulation):
         self.primal = signs, costs
 
 
+def nu_total(nu: float, positive: Any, negative: Any) -> Any:
+    """What each class's variables sum to. Class weights, or a fold's loss of rows, can leave less than nu asks."""
+    return np.minimum(nu * (positive + negative) / 2, np.minimum(positive, negative))
+
+
 class NuMargin(Formulation):
     """The closest points of the classes' reduced convex hulls, scaled to put the margin at +-1."""
 
@@ -60,10 +70,13 @@ class NuMargin(Formulation):
         self.problem = problem._replace(relative=unit)
 
     def model(self, point: Point) -> tuple[float, float]:
-        positive, negative = multipliers(self.problem, point)
-        half_gap = (negative - positive) / 2
-        factor = 1 / half_gap if half_gap > 0 and point.status != "degenerate" else 1.0
-        return factor, factor * (positive + negative) / 2
+        factor, intercept = super().model(point)
+        return (1.0, intercept / factor) if point.status == "degenerate" else (factor, intercept)
+
+    def model_at(self, levels: Array) -> tuple[Array, Array]:
+        half_gap = (levels[..., 1] - levels[..., 0]) / 2
+        factor = 1 / np.where(half_gap > 0, half_gap, 1.0)
+        return factor, factor * levels.sum(axis=-1) / 2
 
     def _half_gap(self, coefficients: Array) -> float:
         return float(2 * self.problem.sums[0] / (np.abs(coefficients).sum() or 1.0))

@@ -16,9 +16,12 @@ _HEADROOM = 4.0  # over the largest error that `verify` sees
 _SPOT_CHECKS = 64
 
 
-def rounding_spread(coefficients: Array, sensitivity: Array, dtype: np.dtype, travel: float = 0.0) -> float:
-    """The likely error of a score, over the root of its row's sensitivity. ``travel`` adds that of updates."""
-    weight = inner(coefficients * sensitivity, coefficients) + travel / 8
+def rounding_spread(beta: Array, sensitivity: Array, dtype: np.dtype, travel: float = 0.0) -> float:
+    """The likely error of a score, over the root of its row's sensitivity. ``travel`` adds that of updates.
+
+    A row's twin variables count apart: where they cancel, their rounding errors do not.
+    """
+    weight = inner(beta.reshape(-1, len(sensitivity)) * sensitivity, beta) + travel / 8
     return float(np.finfo(dtype).eps) / 2 * weight**0.5
 
 
@@ -105,7 +108,7 @@ class Ledger:
         self.wake(wanted)
 
     def _spread(self, dtype: np.dtype, travel: float) -> float:
-        return rounding_spread(self.problem.by_row(self.beta), self._sensitivity, dtype, travel)
+        return rounding_spread(self.beta, self._sensitivity, dtype, travel)
 
     def noise(self) -> float:
         """The likely rounding error of a typical score."""

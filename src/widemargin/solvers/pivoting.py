@@ -7,7 +7,6 @@ sum fixed. The Cholesky factor of their Hessian is updated as variables join and
 
 from __future__ import annotations
 
-import operator
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ import numpy as np
 from widemargin.compute.arrays import Array, inner
 from widemargin.compute.control import Control
 from widemargin.compute.jit import jit
-from widemargin.compute.simd import Variable, loop, staged
+from widemargin.compute.simd import dot, staged
 from widemargin.gram.square import Square, add_rows
 from widemargin.solvers.problem import Problem
 
@@ -26,14 +25,7 @@ _RIDGE = 4e-15  # times the diagonal: about what rounding leaves of a pivot that
 
 @staged(float)
 def _dot(left: Any, right: Any) -> Any:
-    lanes = 2 * left.lanes
-    whole, total = left.size - (left.size & (lanes - 1)), Variable(left.constant(0, lanes))
-    for at in loop(0, whole, lanes):
-        total.add(left.load(at, lanes) * right.load(at, lanes))
-    total = Variable(total.get().fold(operator.add))
-    for at in loop(whole, left.size):
-        total.add(left[at] * right[at])
-    return total.get()
+    return dot(left, 0, right, left.size)
 
 
 @jit

@@ -109,7 +109,7 @@ class Rounds:
         extremes, idle = self._survey(), 0
         while True:
             violation, allowed = violation_of(extremes), control.tol * problem.unit(levels_of(extremes))
-            noise = rounding_spread(problem.by_row(self.beta), sensitivity, self.gram.dtype) * sensitivity.mean() ** 0.5
+            noise = rounding_spread(self.beta, sensitivity, self.gram.dtype) * sensitivity.mean() ** 0.5
             if self.gram is not self.exact and is_too_noisy(noise, violation, allowed):
                 self.gram = self.exact
                 return None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,17 +15,19 @@ from widemargin.compute.threads import parallel_map
 from widemargin.gram.base import Gram
 from widemargin.gram.stored import shared
 from widemargin.models.machine import class_pairs
-from widemargin.solvers.batch import Stack, intercepts_of, solve_stack
+from widemargin.solvers.batch import Stack, multipliers_of, solve_stack, violations_of
 from widemargin.solvers.direct import is_small
-from widemargin.solvers.formulations import Formulation, SoftMargin
-from widemargin.solvers.problem import Point, certificate
+from widemargin.solvers.formulations import Formulation, HardMargin, nu_total
+from widemargin.solvers.problem import Point, Problem, certificate
+from widemargin.solvers.smo import PADDING
 from widemargin.training.binary import Solution, train
 from widemargin.training.calibration import FOLDS, calibrate, fit_sigmoid
 
 _BUDGET_SHARES = 4
 _LEAST_SHARE = 8 << 20  # bytes, even when shared kernel values have taken the whole budget
 _WORTH_SHARING = 6  # pairs
-_WORTH_STACKING = 10
+_FEWEST_PARALLEL_ROWS = 400  # smaller problems are mostly Python, and threads would only queue for the GIL
+_WORTH_STACKING = 10  # solves
 _STACK_ROWS = 24_000
 _MOST_STACKED_ROWS = 2048  # of one pair
 
@@ -39,6 +41,17 @@ class Pairs:
     rows: Array
     signs: Array
     columns: Array  # the row of scikit-learn's ``dual_coef_`` that holds each coefficient
+
+    def padded(self, multiple: int) -> tuple[Pairs, Array]:
+        """Pad each class to a ``multiple`` of rows, and mark the real ones. The new borders part the classes too."""
+        starts = np.flatnonzero(np.diff(self.signs, prepend=0))
+        sizes = np.diff(starts, append=len(self.rows))
+        borders = np.append(0, (sizes + -sizes % multiple).cumsum())
+        run = np.arange(len(sizes)).repeat(np.diff(borders))
+        offsets = np.arange(len(run)) - borders[run]
+        source = starts[run] + np.minimum(offsets, sizes[run] - 1)
+        parts = self.rows[source], self.signs[source], self.columns[source]
+        return Pairs(self.numbers, borders, *parts), offsets < sizes[run]
 
 
 class PairSplitter:
@@ -82,6 +95,7 @@ class PairTraining:
     weights: Array  # with the class weights in them
     present: Array
     formulate: Callable[[Array, Array], Formulation]  # from the signs and weights of a pair's rows
+    nu: float = 0.0  # that of `formulate`, if it has one
     warm: Array | None = None  # coefficients to start from, as ``[row, column]``
     calibration: tuple[Array, Array] | None = None  # each row's weight without its class's, and its fold
 
@@ -97,8 +111,11 @@ class PairTraining:
         shares, block_bytes = min(len(numbers), _BUDGET_SHARES), 8 * (largest + 192) ** 2
         budget = max(left // shares, min(control.budget // shares, _LEAST_SHARE))
         groups = list(numbers[:, None])
-        if len(numbers) >= _WORTH_STACKING and block_bytes <= budget and self._can_stack(largest, control):
-            count = max(2, int(split.sizes[numbers].sum()) // _STACK_ROWS)
+        solves, total = len(numbers) * (1 + FOLDS * bool(self.calibration)), int(split.sizes[numbers].sum())
+        at_once = max(shares, left // (2 * block_bytes)) if largest >= _FEWEST_PARALLEL_ROWS else 1
+        if solves >= _WORTH_STACKING and block_bytes <= budget and self._can_stack(largest, control):
+            count = max(1 + (total >= 4 * _FEWEST_PARALLEL_ROWS), total // _STACK_ROWS)
+            at_once = max(shares, at_once)
             groups = [numbers[first :: min(count, len(numbers))] for first in range(min(count, len(numbers)))]
 
         def solve(group: Array) -> list[PairsSolution]:
@@ -106,10 +123,10 @@ class PairTraining:
             stacked = self._train_stack(split(group), part(len(group) / len(numbers))) if len(group) > 1 else None
             return [stacked] if stacked else [self._train(split([n]), part(1 / len(numbers))) for n in group]
 
-        return [one for some in parallel_map(solve, groups, max(shares, left // (2 * block_bytes))) for one in some]
+        return [one for some in parallel_map(solve, groups, at_once) for one in some]
 
     def _can_stack(self, largest: int, control: Control) -> bool:
-        is_soft = type(self.formulate(np.array([1.0, -1.0]), np.ones(2))) is SoftMargin
+        is_soft = not isinstance(self.formulate(np.array([1.0, -1.0]), np.ones(2)), HardMargin)
         small = largest <= _MOST_STACKED_ROWS and is_small(largest, self.gram)
         return is_soft and small and control.max_iter == np.inf and self.gram.movable_square(1) is not None
 
@@ -138,43 +155,55 @@ class PairTraining:
         )
         return PairsSolution(pair.numbers, pair.numbers.repeat(len(solution.support)), solution, *figures)
 
+    def _stack(self, pairs: Pairs, problem: Problem, folds: Array) -> Stack:
+        kept = folds != np.array([-2, *range(FOLDS if self.calibration else 0)])[:, None]
+        lower, upper, (beta, scores) = problem.lower * kept, problem.upper * kept, np.zeros((2, *kept.shape))
+        beta[0] = 0 if self.warm is None or self.nu else self.warm[pairs.rows, pairs.columns]
+        shape = len(kept), len(pairs.numbers), len(problem.sums)
+        room = np.add.reduceat(upper - lower, pairs.borders[:-1], axis=1).reshape(shape)
+        sums = nu_total(self.nu, room[..., :1], room[..., -1:]) * np.array([1, -1][: shape[2]])
+        results = np.empty((*shape, 2)), np.zeros(shape[:2], np.int64)
+        return Stack(
+            pairs.rows, pairs.borders, problem.group, problem.target, lower, upper, sums, beta, scores, *results
+        )
+
     def _train_stack(self, pairs: Pairs, control: Control) -> PairsSolution | None:
         """Return None if any pair proves too hard for this way."""
-        rows, starts, sizes = pairs.rows, pairs.borders[:-1], np.diff(pairs.borders)
-        problem, square = self.formulate(pairs.signs, self.weights[rows]).problem, self.gram.movable_square(sizes.max())
+        pairs, real = pairs.padded(PADDING) if self.nu else (pairs, np.True_)
+        rows, formulation = pairs.rows, self.formulate(pairs.signs, self.weights[pairs.rows] * real)
+        problem, groups = formulation.problem, len(formulation.problem.sums)
+        borders = pairs.borders[::groups]
+        square = self.gram.movable_square(np.diff(borders).max())
         if square is None or control.seconds_left <= 0:
             return None
         folds = self.calibration[1][rows] if self.calibration else np.full(len(rows), -1)
-        kept = folds != np.array([-2, *range(FOLDS if self.calibration else 0)])[:, None]
-        beta, scores = np.zeros((2, *kept.shape))
-        beta[0] = 0 if self.warm is None else self.warm[rows, pairs.columns]
-        results = np.empty((len(kept), len(sizes), 2)), np.empty((len(kept), len(sizes)), np.int64)
-        stack = Stack(
-            rows, pairs.borders, pairs.signs, problem.lower * kept, problem.upper * kept, beta, scores, *results
-        )
-        solved, computed = solve_stack(
-            stack, square, self.gram.diagonal()[rows], self.gram.sensitivity()[rows], control.tol
-        )
-        if not solved:
+        stack = self._stack(pairs, problem, folds)
+        computed = solve_stack(stack, square, self.gram.diagonal()[rows], control.tol)
+        levels, (violations, hidden) = multipliers_of(stack), violations_of(stack, self.gram.sensitivity()[rows])
+        factors, intercepts = formulation.model_at(levels)
+        has_margins = not self.nu or (np.diff(levels) > 0).all()
+        if not (has_margins and ((violations + hidden) * factors.clip(min=1) < control.tol).all()):
             return None
-        intercepts, group = intercepts_of(stack), np.arange(len(sizes)).repeat(sizes)
-        sigmoids = np.tile([1.0, 0.0], (len(sizes), 1))
+        owner, sigmoids = (
+            np.arange(len(pairs.numbers)).repeat(np.diff(borders)),
+            np.tile([1.0, 0.0], (len(levels[0]), 1)),
+        )
         if self.calibration:
-            held_out, counts = (
-                scores[folds + 1, np.arange(len(rows))] + intercepts[folds + 1, group],
-                self.calibration[0][rows],
-            )
-            parts = map(slice, starts, pairs.borders[1:])
+            own, counts = (folds + 1, owner), self.calibration[0][rows] * real
+            held_out = stack.scores[folds + 1, np.arange(len(rows))] * factors[own] + intercepts[own]
+            parts = map(slice, borders[:-1], borders[1:])
             sigmoids[:] = [fit_sigmoid(held_out[part], pairs.signs[part], counts[part]) for part in parts]
-        whole = problem._replace(group=group, sums=np.zeros(len(sizes)))
-        proof = certificate(whole, Point(beta[0], scores[0]), intercepts[0], stack.extremes[0])
-        support, steps = beta[0].nonzero()[0], stack.steps[0]
-        bounds = problem.upper[support] - problem.lower[support]
+        beta, scores, steps = stack.beta[0], stack.scores[0], stack.steps[0]
+        whole = problem._replace(group=owner * groups + problem.group, sums=stack.sums[0].ravel())
+        proof = certificate(whole, Point(beta, scores), levels[0].ravel(), np.zeros((1, 2)))
+        proof = replace(proof, kkt_violation=float((violations[0] * factors[0].clip(min=1)).max()))
+        support = beta.nonzero()[0]
+        scaled = np.array([beta, problem.upper - problem.lower])[:, support] * factors[0, owner[support]]
         solution = Solution(
-            rows[support], beta[0, support], bounds, 0.0, 0.0, proof, "converged", int(steps.sum()), computed, []
+            rows[support], scaled[0], scaled[1], 0.0, 0.0, proof, "converged", int(steps.sum()), computed, []
         )
         control.report(1.0)
-        norms = np.add.reduceat(beta[0] * scores[0], starts)
+        norms = np.add.reduceat(beta * scores, borders[:-1]) * factors[0] ** 2
         return PairsSolution(
-            pairs.numbers, pairs.numbers[group[support]], solution, intercepts[0], norms, steps, sigmoids
+            pairs.numbers, pairs.numbers[owner[support]], solution, intercepts[0], norms, steps, sigmoids
         )

@@ -84,6 +84,14 @@ class Loss(ABC):
     def first_intercept(self) -> float:
         return 0.0
 
+    def margins(self, scores: Array) -> Array | None:
+        """Each row's margin, if this loss is a hinge."""
+        return None
+
+    def hinge_at(self, costs: Array) -> Loss:
+        """The plain hinge on those margins, with other costs."""
+        raise NotImplementedError
+
     def movement(self, beta: Array) -> float:
         """How far ``beta`` is from the centre of the smoothing, in units of the objective."""
         return 0.0
@@ -183,9 +191,15 @@ class Piecewise(_Scalar):
     def first_intercept(self) -> float:
         return 0.0 if self.is_hinge else float(self.targets @ self.costs / self.costs.sum())
 
+    def margins(self, scores: Array) -> Array | None:
+        return self.targets * scores[:, 0] if self.is_hinge else None
+
+    def hinge_at(self, costs: Array) -> Loss:
+        return Piecewise(self.targets, costs)
+
     def value(self, scores: Array) -> float:
-        if self.is_hinge:
-            each = (losses.squared_hinge if self.is_smooth else losses.hinge)(self.targets * scores[:, 0])
+        if (margins := self.margins(scores)) is not None:
+            each = (losses.squared_hinge if self.is_smooth else losses.hinge)(margins)
         else:
             each = losses.epsilon_insensitive(self.targets - scores[:, 0], self.epsilon) ** (1 + self.is_smooth)
         return float(self.costs @ each)

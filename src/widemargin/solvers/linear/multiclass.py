@@ -139,10 +139,16 @@ class CrammerSinger(_Joint):
         super().__init__(codes, costs, classes)
         self.centre, self.sharpness = self._shares(np.zeros((len(codes), classes))), 0.5
 
-    def value(self, scores: Array) -> float:
+    def margins(self, scores: Array) -> Array:
         rivals = scores.copy()
         rivals[self.own] = -np.inf
-        return float(self.costs @ losses.hinge(scores[self.own] - rivals.max(axis=1)))
+        return scores[self.own] - rivals.max(axis=1)
+
+    def hinge_at(self, costs: Array) -> Loss:
+        return CrammerSinger(self.codes, costs, self.outputs)
+
+    def value(self, scores: Array) -> float:
+        return float(self.costs @ losses.hinge(self.margins(scores)))
 
     def dual_value(self, beta: Array) -> float:
         return float(beta[self.own].sum())

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -54,6 +55,8 @@ class Newton:
         self.response = problem.loss.respond(self.scores)
         self.pull = problem.pull(self.response.beta)
         self.tightened, self.decrement, self.damping = 1.0, math.inf, 1e-3
+        self.sufficient_cost = 0.0
+        self.least_cost = float(np.min(problem.loss.costs, where=problem.loss.costs > 0, initial=np.inf))
         self.lasso = self._lasso() if problem.l1 else None
         self.is_smooth = problem.loss.is_smooth and not self.lasso
         self.objective = problem.primal(self.theta, self.scores)
@@ -63,8 +66,6 @@ class Newton:
         self.penalty[-1] = (1e-12 if problem.loss.is_smooth else 1e-6) * problem.loss.costs.mean() * isinstance(
             problem.loss, Piecewise
         ) + 1e-100
-        if problem.loss.outputs > 1:  # and moving all classes' intercepts together has none
-            self.penalty[-1] = 1e-9 * (float(self.response.diagonal.sum()) or problem.loss.costs.sum())
 
     def _lasso(self) -> Piecewise:
         problem, weights = self.problem, self.theta[:-1].ravel()
@@ -85,6 +86,8 @@ class Newton:
         best, idle, record = self.best, 0, math.inf
         while not (best.status or idle >= _MOST_IDLE_ROUNDS):
             steps = self._round() if best.iterations < self.control.max_iter else 0
+            if self.sufficient_cost:
+                return self._finish_as_hard_margin(aim)
             gap = self._assess(aim, thorough=idle > 0 or not steps or self.control.seconds_left < 0)
             best.iterations += steps > 0
             best.history.append((best.iterations, gap))
@@ -93,7 +96,7 @@ class Newton:
                 return
             if not steps or self.control.seconds_left < 0:
                 best.status = "max_time" if steps else "max_iter"
-            progress = gap < 0.9 * record or self.decrement > 1e-9 * self.objective
+            progress = gap < 0.9 * record or (self.decrement > 1e-9 * self.objective and steps < _MOST_STEPS_PER_ROUND)
             idle, record = 0 if progress else idle + 1, min(gap, record)
             self._recentre(1.0 if idle else _TIGHTENING if steps < 15 else 1.5)
         self._assess(aim, thorough=True)
@@ -103,7 +106,7 @@ class Newton:
         while steps < _MOST_STEPS_PER_ROUND:
             steps += 1
             self._step()
-            if self.is_smooth or self.control.seconds_left < 0:
+            if self._is_cost_excessive() or self.is_smooth or self.control.seconds_left < 0:
                 break
             movement = self.problem.loss.movement(self.response.beta)
             movement += self.lasso.movement(self._lasso_response().beta) if self.lasso else 0.0
@@ -111,6 +114,28 @@ class Newton:
                 break
             self.control.report(0.0)
         return steps
+
+    def _is_cost_excessive(self) -> bool:
+        """Whether C is so large that the margin is a hard one. Any separating ``|w|^2`` bounds the coefficients."""
+        problem, weights = self.problem, self.theta[:-1]
+        limit = min(1e-6, self.control.tol / 10) * self.least_cost
+        if problem.l1 or not np.vdot(weights, weights) < limit:
+            return False
+        theta = problem.separating(self.theta, self.scores)
+        size = math.inf if theta is None else problem.l2 * float(np.vdot(theta[:-1], theta[:-1]))
+        self.sufficient_cost = 2 * size if size < limit else 0.0
+        return size < limit
+
+    def _finish_as_hard_margin(self, aim: float) -> None:
+        """A smaller C has the same optimum, and does not lose the coefficients in the rounding of the margins."""
+        problem, best = self.problem, self.best
+        milder = replace(problem, loss=problem.loss.hinge_at(self.sufficient_cost * (problem.loss.costs > 0)))
+        found = LinearSolution(self.theta, best.beta, iterations=best.iterations + 1, history=best.history)
+        Newton(milder, found, self.control).run(aim / 10)
+        theta = problem.separating(found.theta, problem.scores(found.theta))
+        theta = found.theta if theta is None else theta
+        best.offer(theta, problem.primal(theta, problem.scores(theta)), found.beta, problem.dual(found.beta))
+        best.status, best.iterations = found.status, found.iterations
 
     def _lasso_response(self) -> Response:
         assert self.lasso
@@ -125,6 +150,8 @@ class Newton:
 
     def _step(self) -> None:
         problem, weights, penalty = self.problem, self.theta[:-1], self.penalty
+        if problem.loss.outputs > 1:  # moving all classes' intercepts together has no curvature
+            penalty[-1] = 1e-9 * (float(self.response.own_curvature().sum()) or problem.loss.costs.sum())
         descent = self.pull.copy()
         descent[:-1] -= problem.l2 * weights
         if self.lasso:

@@ -43,6 +43,12 @@ class LinearProblem:
         penalty = self.l2 / 2 * np.vdot(weights, weights) + (self.l1 and self.l1 * np.abs(weights).sum())
         return float(penalty + self.loss.value(scores))
 
+    def separating(self, theta: Array, scores: Array) -> Array | None:
+        """For a hinge: ``theta`` scaled to give every row a margin of at least 1, if it separates the classes."""
+        margins = self.loss.margins(scores)
+        closest = 0.0 if margins is None else np.min(margins, where=self.loss.costs > 0, initial=np.inf)
+        return theta * ((1 + 1e-12) / closest) if closest > 0 else None
+
     def dual(self, beta: Array, pull: Array | None = None) -> float:
         """A lower bound on the optimum. Given the ``pull`` of ``beta``, it is only a quick estimate of one."""
         if pull is None:

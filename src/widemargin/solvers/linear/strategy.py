@@ -9,7 +9,7 @@ import numpy as np
 from widemargin.compute import blas
 from widemargin.compute.arrays import Array
 from widemargin.compute.control import Control
-from widemargin.gram.design import SparseDesign
+from widemargin.gram.design import DenseDesign, SparseDesign
 from widemargin.solvers.linear.coordinate import descend
 from widemargin.solvers.linear.loss import Piecewise
 from widemargin.solvers.linear.newton import Newton
@@ -46,7 +46,11 @@ def solve_linear(problem: LinearProblem, control: Control, warm: Array | None = 
 
 
 def _suits_coordinate_descent(problem: LinearProblem) -> bool:
-    wide = isinstance(problem.design, SparseDesign) and problem.design.width > _WIDE
+    design = problem.design
+    if isinstance(design, SparseDesign):
+        wide = design.width > min(_WIDE, design.rows)
+    else:
+        wide = isinstance(design, DenseDesign) and design.width > design.rows and design.entries > _TINY
     return wide and isinstance(problem.loss, Piecewise) and (problem.l2, problem.l1) == (1, 0)
 
 

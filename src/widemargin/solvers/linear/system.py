@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.linalg.lapack import dpotrs
 
-from widemargin.compute.arrays import Array
+from widemargin.compute.arrays import Array, Matrix
 from widemargin.compute.control import Control
 from widemargin.compute.inputs import canonical
 from widemargin.compute.lapack import on_symmetric
@@ -32,6 +32,10 @@ _MOST_STEPS = 1000
 _SAMPLE_PER_FEATURE = 10
 _DIAGONAL_SHARE = 0.05
 _SECONDS_PER_FLOP = 2.5e-11
+
+
+def factor_seconds(size: int) -> float:
+    return size**3 / 3 * _SECONDS_PER_FLOP
 
 
 def factorised(matrix: Array) -> Operator:
@@ -75,6 +79,13 @@ def by_class(design: Design, curvature: Array, penalty: Array, fit_intercept: bo
     return lambda residual: np.hstack([block(residual[:, [output]]) for output, block in enumerate(blocks)])
 
 
+def _products(X: Matrix) -> Array:
+    if not sp.issparse(X):
+        return X @ X.T
+    rows = np.arange(X.shape[0])
+    return bind(Linear(), canonical(X), rows).filled(rows, Workspace()).values[:, : len(rows)]
+
+
 def _centred(precondition: Operator) -> Operator:
     """Moving all classes together changes no loss, so the solution never does."""
 
@@ -91,6 +102,7 @@ class NewtonSystem:
         self.problem, self.control = problem, control
         self.expected_steps = 8.0
         self._kept: tuple[Array, Array] | None = None
+        self._all_products: Array | None = None
 
     def solve(self, response: Response, penalty: Array, target: Array, accuracy: float) -> Array:
         """Solve with the loss's Hessian plus ``diag(penalty)``, where ``penalty`` broadcasts to ``target``."""
@@ -107,20 +119,23 @@ class NewtonSystem:
         forming = count * design.moments_seconds() * min(outputs**2 - outputs + 1, 2 * outputs) + 1e-4 * (
             outputs**2 - outputs
         )
-        factoring = forming + target.size**3 / 3 * _SECONDS_PER_FLOP
-        is_factored = target.size <= 64 or (target.size <= LARGEST_FACTOR and factoring < iterating)
+        factoring = forming + factor_seconds(target.size)
+        is_few = outputs == 1 and 0 < count <= min(size, _MOST_FACTORED_ROWS) and not isinstance(design, NystromDesign)
+        is_by_rows = is_few and self._row_seconds(count) + 2 * product < min(iterating, factoring / 2)
+        is_factored = target.size <= 64 or (target.size <= LARGEST_FACTOR and factoring < iterating and not is_by_rows)
         self.expected_steps = max(8.0, 0.9 * self.expected_steps)
         if is_factored and outputs == 1:
             return self._whole(self._updated(response.diagonal[:, 0]).copy(), penalty)(target)
-        if 0 < count < design.rows / 2 or 0 < count < min(size, LARGEST_FACTOR):
-            design, response = design.take(rows := np.flatnonzero(curved)), response.take(rows)
-        sampling = min(count, _SAMPLE_PER_FEATURE * size) * design.moments_seconds() + size**3 / 3 * _SECONDS_PER_FLOP
+        rows = np.flatnonzero(curved)
+        if 0 < count < design.rows / 2 or (is_by_rows and count < design.rows):
+            design, response = design.take(rows), response.take(rows)
+        sampling = min(count, _SAMPLE_PER_FEATURE * size) * design.moments_seconds() + factor_seconds(size)
         if is_factored:
             precondition = self._whole(self._by_class_pairs(design, response), penalty)
+        elif is_by_rows:
+            precondition = self._by_rows(design, rows, response, penalty)
         elif isinstance(design, NystromDesign) or (size <= LARGEST_FACTOR and sampling * outputs < 2 * iterating):
             precondition = by_class(design, response.own_curvature(), penalty, self.problem.fit_intercept)
-        elif outputs == 1 and design.rows <= min(size, _MOST_FACTORED_ROWS) and self._row_seconds(design) < iterating:
-            precondition = self._by_rows(design, response, penalty)
         else:
             precondition = self._by_diagonal(design, response, penalty)
         if outputs > 1 and not self.problem.l1:
@@ -182,23 +197,32 @@ class NewtonSystem:
         diagonal = np.vstack([design.squares_times(own), own.sum(axis=0)])
         return functools.partial(np.multiply, 1 / (penalty + _DIAGONAL_SHARE * diagonal))
 
-    @staticmethod
-    def _row_seconds(design: Design) -> float:
+    def _row_seconds(self, count: int) -> float:
+        design = self.problem.design
+        known = self._all_products is not None
         return (
-            design.rows * design.entries * _SECONDS_PER_FLOP
-            + design.rows**2 * 1e-8
-            + design.rows**3 / 3 * _SECONDS_PER_FLOP
+            1e-4
+            + factor_seconds(count)
+            + count**2 * (1e-8 + (not known) * design.entries / design.rows * _SECONDS_PER_FLOP)
         )
 
-    def _by_rows(self, design: Design, response: Response, penalty: Array) -> Operator:
+    def _row_products(self, design: Design, rows: Array, freedom: Array) -> Array:
+        """The dot products of ``design``, some ``rows`` of the whole, with features weighed by ``freedom``."""
+        whole = self.problem.design
+        if self.problem.l1 or (self._all_products is None and whole.rows > min(4 * len(rows), _MOST_FACTORED_ROWS)):
+            roots = np.sqrt(freedom)
+            return _products(design.X @ sp.diags_array(roots) if sp.issparse(design.X) else design.X * roots)
+        if self._all_products is None:
+            self._all_products = _products(whole.X)
+        return self._all_products[rows].take(rows, axis=1) * freedom[0]
+
+    def _by_rows(self, design: Design, rows: Array, response: Response, penalty: Array) -> Operator:
         """With fewer rows than features, the Woodbury identity needs only a factor of the rows' Gram matrix."""
         freedom = 1 / penalty
-        roots, rows = np.sqrt(freedom[:-1, 0]), np.arange(design.rows)
-        rooted = design.X @ sp.diags_array(roots) if sp.issparse(design.X) else design.X * roots
-        gram = bind(Linear(), canonical(rooted), rows).filled(rows, Workspace()).values[:, : design.rows]
+        gram = self._row_products(design, rows, freedom[:-1, 0])
         freedom[-1] = min(freedom[-1, 0], 1e3 * gram.diagonal().mean() + 1e3 / response.diagonal.mean())
         gram += freedom[-1] * self.problem.fit_intercept
-        gram[rows, rows] += 1 / response.diagonal[:, 0].clip(min=1e-200) + 1e-11 * gram.diagonal()
+        gram.flat[:: len(gram) + 1] += 1 / response.diagonal[:, 0].clip(min=1e-200) + 1e-11 * gram.diagonal()
         solve = factorised(gram)
 
         def precondition(residual: Array) -> Array:
