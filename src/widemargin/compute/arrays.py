@@ -1,5 +1,6 @@
 """Array types, and allocation that suits vector loads."""
 
+import ctypes
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,7 +17,7 @@ CACHE_LINE = 64
 def aligned(size: int, dtype: DTypeLike, *, zeroed: bool = False) -> Array:
     """Return a flat array that starts on a cache line, so that no vector load straddles two."""
     spare = (np.zeros if zeroed else np.empty)(size + CACHE_LINE, dtype)
-    skip = -spare.ctypes.data % CACHE_LINE // spare.itemsize
+    skip = -ctypes.addressof(ctypes.c_char.from_buffer(spare.data)) % CACHE_LINE // spare.itemsize
     return spare[skip : skip + size]
 
 

@@ -91,9 +91,13 @@ class Value:
         first = _Stage.builder.insert_element(empty, self.llvm, ir.Constant(ir.IntType(32), 0))
         return Value(first).pick([0] * lanes)
 
-    def pick(self, lanes: Any) -> Value:
+    def pick(self, lanes: Any, following: Value | None = None) -> Value:
         mask = ir.Constant(ir.VectorType(ir.IntType(32), len(lanes)), list(lanes))
-        return Value(_Stage.builder.shuffle_vector(self.llvm, self.llvm, mask))
+        return Value(_Stage.builder.shuffle_vector(self.llvm, (following or self).llvm, mask))
+
+    def interleaved(self, other: Value) -> list[Value]:
+        order = [lane + offset for lane in range(self.lanes) for offset in (0, self.lanes)]
+        return [self.pick(order[: self.lanes], other), self.pick(order[self.lanes :], other)]
 
     def split(self, lanes: int) -> list[Value]:
         return [self.pick(range(start, start + lanes)) for start in range(0, self.lanes, lanes)]
@@ -218,6 +222,14 @@ class Buffer:
 
     def __setitem__(self, at: Any, value: Value) -> None:
         _Stage.builder.store(value.to(self.element).llvm, self._pointer(at, value.lanes), self._itemsize)
+
+    def prefetch(self, start: Value, stop: Value) -> None:
+        """Ask for a stretch to be brought into the cache."""
+        flags = [ir.IntType(32)(flag) for flag in (0, 2, 1)]  # to read, into the second level, data
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *(flag.type for flag in flags)])
+        function = cgutils.get_or_insert_function(_Stage.builder.module, kind, "llvm.prefetch.p0")
+        for at in loop(start, stop, 64 // self._itemsize):
+            _Stage.builder.call(function, [_Stage.builder.bitcast(self._pointer(at, 1), cgutils.voidptr_t), *flags])
 
     def add(self, at: Any, value: Value) -> None:
         self[at] = self.load(at, value.lanes) + value

@@ -52,6 +52,12 @@ def add_row(X: Any, row: Any, weight: Any, vector: Any, first: Any = None) -> No
 
 
 @staged()
+def prefetch_row(X: Any, row: Any) -> None:
+    for part in (X.values, X.columns) if isinstance(X, Csr) else ():
+        part.prefetch(X.starts[row], X.starts[row + 1])
+
+
+@staged()
 def _add_scaled(source: Any, source_row: Any, weight: Any, target: Any, target_row: Any) -> None:
     width = source.shape[1]
     for at in loop(0, width, LANES):

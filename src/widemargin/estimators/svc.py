@@ -158,6 +158,14 @@ class _Classifier(ClassifierMixin, KernelSVM):
         winners = self._scores(X, self._winners, signs_only=signs_only)
         return self.classes_.take(winners)
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy."""
+        if sample_weight is None and type(y) is np.ndarray and y.dtype.kind in "biuU" and y.shape == (_num_samples(X),):
+            predicted = self.predict(X)  # scikit-learn's checks cost more than this, and a search calls it often
+            if predicted.dtype.kind == y.dtype.kind:
+                return float(np.mean(predicted == y))
+        return super().score(X, y, sample_weight)
+
     def _probabilities(self, scores: Array) -> Array:
         if not len(self.probA_):
             raise NotFittedError("predict_proba is not available when fitted with probability=False")

@@ -9,7 +9,7 @@ import numpy as np
 
 from widemargin.compute.arrays import FLOAT64, Array, Matrix, round_up
 from widemargin.compute.threads import parallel_map, raise_if_cancelled
-from widemargin.gram.square import WIDTH_MULTIPLE, Square, Workspace, filled_square
+from widemargin.gram.square import WIDTH_MULTIPLE, Square, Workspace, filled_square, mirror_band
 
 _BLOCK_SIDE = 1024
 _BAND = 512
@@ -64,9 +64,8 @@ class Gram(ABC):
 
         def fill_band(left: int) -> None:
             right = min(left + band, len(rows))
-            block = self.block(rows[left:], rows[left:right])
-            values[left:, left:right] = block
-            values[left:right, right : len(rows)] = block[right - left :].T
+            values[left:, left:right] = self.block(rows[left:], rows[left:right])
+            mirror_band(values, left, right)
 
         parallel_map(fill_band, range(0, len(rows), band))
         return filled_square(values)

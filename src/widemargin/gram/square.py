@@ -11,7 +11,7 @@ from widemargin.compute.arrays import Array, aligned
 from widemargin.compute.jit import jit
 from widemargin.compute.layout import NO_COLUMNS, NO_OFFSETS
 from widemargin.compute.packing import pack_dense
-from widemargin.compute.simd import call_at
+from widemargin.compute.simd import call_at, register_bytes, staged
 from widemargin.compute.tiles import Panel, Rows
 
 WIDTH_MULTIPLE = 128  # every strip width divides it
@@ -62,6 +62,32 @@ def _no_source(dtype: np.dtype) -> RowSource:
 
 def filled_square(values: Array) -> Square:
     return Square(values, np.arange(len(values) + 1), _no_source(values.dtype))
+
+
+@staged()
+def _transpose_tile(values: Any, top: Any, left: Any) -> None:
+    lanes, width = values.lanes, values.shape[1]
+    lines = [values.load((top + i) * width + left, lanes) for i in range(lanes)]
+    for _ in range(lanes.bit_length() - 1):
+        lines = [part for i in range(lanes // 2) for part in lines[i].interleaved(lines[i + lanes // 2])]
+    for i, line in enumerate(lines):
+        values[(left + i) * width + top] = line
+
+
+@jit
+def _mirror_tiles(values: Array, left: int, right: int, bottom: int, side: int) -> None:
+    for top in range(right, bottom, side):
+        for column in range(left, right, side):
+            _transpose_tile(values, top, column)
+
+
+def mirror_band(values: Array, left: int, right: int) -> None:
+    """Copy the columns ``left:right`` below the diagonal block into the rows of those numbers."""
+    side = register_bytes() // values.itemsize
+    bottom = len(values) - (len(values) - right) % side
+    if bottom > right:
+        _mirror_tiles(values, left, right, bottom, side)
+    values[left:right, bottom : len(values)] = values[bottom:, left:right].T
 
 
 def lazy_square(space: Array, source: RowSource) -> Square:

@@ -18,7 +18,7 @@ from widemargin.gram.square import Square, Workspace, add_rows
 from widemargin.solvers import selection, smo
 from widemargin.solvers.direct import Direct, is_small
 from widemargin.solvers.ledger import DEVIATIONS, Ledger, is_too_noisy
-from widemargin.solvers.pivoting import Pivoting
+from widemargin.solvers.pivoting import Pivoting, seconds_to_start
 from widemargin.solvers.problem import AIM, Point, Problem, Start, extremes_of, levels_of, violation_of
 
 _INNER_REDUCTION = 0.2
@@ -112,7 +112,8 @@ class _Decomposition:
         if self.control.seconds_left < self._seconds_to_wake():
             return "max_time"
         self._shrink()
-        if self.work > self.pivot_at and self.iterations > 2 * _STEPS_PER_VARIABLE * len(ledger.active):
+        is_slow = self.work > self.pivot_at and self.iterations > 2 * _STEPS_PER_VARIABLE * len(ledger.active)
+        if is_slow and self._seconds_to_risk() > 2 * seconds_to_start(min(self._free_count(), self._capacity(16))):
             self._pivot_round(goal)
         else:
             self._smo_round(violation, goal)
@@ -246,6 +247,9 @@ class _Decomposition:
         self.work += seconds
         return gain / seconds
 
+    def _seconds_to_risk(self) -> float:
+        return min(1.0, _PIVOT_SHARE + self.iterations / (2000 * self.problem.rows)) * self.work + 0.005
+
     def _pivot_round(self, goal: float) -> None:
         """Try Newton steps on a share of the work so far, and keep to them while they do better than SMO."""
         ledger, problem, capacity = self.ledger, self.problem, self._capacity(16)
@@ -261,8 +265,7 @@ class _Decomposition:
         ledger.kernel_values += len(rows) ** 2
         gradient = problem.target[chosen] - ledger.scores[rows] - self.levels[problem.group[chosen]]
         pivoting = Pivoting(problem, chosen, self.beta, gradient, ledger.exact.filled(rows, self.workspace))
-        share = min(1.0, _PIVOT_SHARE + self.iterations / (2000 * problem.rows))
-        pivoting.run(goal, share * self.work + 0.005, self._steps_left(), self.control)
+        pivoting.run(goal, self._seconds_to_risk(), self._steps_left(), self.control)
         change, self.beta[chosen], self.chosen = pivoting.beta - self.beta[chosen], pivoting.beta, chosen
         seconds = pivoting.seconds + (ledger.kernel_values - values) * ledger.exact.seconds_per_value
         if self._commit(chosen, change, pivoting.steps, seconds, None) <= self.smo_rate:

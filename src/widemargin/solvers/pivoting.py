@@ -61,6 +61,11 @@ def _delete(factor: Array, size: int, column: int, spare: Array) -> None:
             above[j], below[j] = cosine * above[j] + sine * below[j], cosine * below[j] - sine * above[j]
 
 
+def seconds_to_start(free: int) -> float:
+    """The modelled cost of a basis of this many variables, before which no step can be taken."""
+    return free * _SECONDS_PER_STEP / 2 + free**3 / 6 * _SECONDS_PER_ENTRY
+
+
 class Pivoting:
     """Improves the variables ``chosen``, whose float64 block is ``square``, in its own copy of ``beta``."""
 

@@ -10,7 +10,7 @@ import numpy as np
 from widemargin.compute.arrays import Array, frozen
 from widemargin.compute.control import Control
 from widemargin.compute.jit import jit
-from widemargin.compute.sparse import Csr, add_row, row_dot
+from widemargin.compute.sparse import Csr, add_row, prefetch_row, row_dot
 from widemargin.gram.design import SparseDesign
 from widemargin.solvers.linear.loss import Piecewise
 from widemargin.solvers.linear.problem import LinearProblem, LinearSolution
@@ -18,7 +18,7 @@ from widemargin.solvers.linear.system import LARGEST_FACTOR, factor_seconds
 
 _LEAST_PATIENCE = 200  # passes over all the data
 _PASSES_PER_ROUND = 6
-_BIAS = 0.05  # the multiplier's step, as a share of a typical row's squared norm
+_BIAS = 0.02  # the multiplier's step, as a share of a typical row's squared norm
 
 
 @jit
@@ -28,7 +28,8 @@ def _epoch(
     """Update each row of ``order``. Move to its front the rows worth another visit, and return their count,
     the gain in the objective and the largest violation."""
     kept, gain, worst, intercept = 0, 0.0, 0.0, theta[-1, 0]
-    for row in order:
+    for at, row in enumerate(order):
+        prefetch_row(X, order[min(at + 2, len(order) - 1)])
         target, lower, upper, softness, norm = table[row]
         old, curvature = beta[row], norm + bias + softness
         slope = target - row_dot(X, row, theta) - intercept - softness * old

@@ -17,7 +17,7 @@ from widemargin.solvers.linear.loss import Piecewise, Response
 from widemargin.solvers.linear.problem import LinearProblem, LinearSolution, relative_gap
 from widemargin.solvers.linear.system import NewtonSystem
 
-_TIGHTENING = 4.0
+_TIGHTENING = 2.5
 _SETTLED = 0.05  # a round ends when a step gains less than this share of the multipliers' movement
 _MOST_TIGHTENING = 1e8
 _MOST_STEPS_PER_ROUND = 300
