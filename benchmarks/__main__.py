@@ -4,7 +4,7 @@ import argparse
 import re
 from pathlib import Path
 
-from benchmarks import cliffs, details, kernel_machines, kernel_svms, linear_models, scaling, searches
+from benchmarks import chart, cliffs, command, details, kernel_machines, kernel_svms, linear_models, scaling, searches
 
 SECTIONS = {
     section.__name__: section
@@ -17,6 +17,7 @@ SECTIONS = {
         kernel_machines.ridge_and_logistic,
         searches.searches,
         searches.automatic_search,
+        command.command,
         scaling.growth,
         scaling.instructions,
         scaling.cluster,
@@ -42,6 +43,8 @@ def main():
         if arguments.write:
             marked = re.compile(f"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
             arguments.write.write_text(marked.sub(f"\n{text}\n\n", arguments.write.read_text()))
+    if arguments.write:
+        chart.draw(arguments.write)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,13 @@
 """The kernel SVMs beside scikit-learn and scikit-learn-intelex."""
 
+import collections
+import cProfile
 import importlib
 import importlib.util
+import pstats
 import sys
 import warnings
+from pathlib import Path
 
 import numpy as np
 
@@ -19,6 +23,17 @@ CONTENDERS = {
     "intelex": ("sklearnex.svm", {}, np.float64),
     "intelex f32": ("sklearnex.svm", {"cache_size": 8000}, np.float32),
 }
+
+
+def _shares(fit):
+    """The percentages of one thread's time spent in the kernel tiles, in SMO and pivoting, and elsewhere."""
+    with cProfile.Profile() as profile:
+        fit()
+    spent = collections.Counter()
+    for (path, *_), (_, _, own, *_) in pstats.Stats(profile).stats.items():
+        spent[Path(path).stem] += own
+    shares = np.array([spent["tiles"], spent["smo"] + spent["batch"] + spent["pivoting"]]) / spent.total()
+    return " / ".join(f"{100 * share:.0f}" for share in (*shares, 1 - shares.sum()))
 
 
 def measure(workload, contender, folder):
@@ -43,6 +58,7 @@ def measure(workload, contender, folder):
         result["proof"] = widemargin.certify(model, X, y)
     if contender == OURS:
         result["floor"] = model.fit_report_.kernel_values / (len(y) * len(model.support_))
+        result["shares"] = _shares(lambda: model.set_params(n_jobs=1).fit(rows, y))
         if not result["proof"].kkt_violation <= model.tol:
             raise AssertionError(f"{workload.title}: a fast wrong answer, {result['proof']}")
     return result
@@ -74,6 +90,7 @@ def compare(chosen, folder):
                 " / ".join(f"{result['score']:.4f}" for result in both),
                 " / ".join(f"{result['memory']:,.0f}" for result in (*both, peers[best])),
                 figure(ours["floor"]),
+                ours["shares"],
             ]
         )
         print(*speed[-1], sep="  ", file=sys.stderr)
@@ -92,6 +109,7 @@ def compare(chosen, folder):
         "Test score",
         "Peak MiB (and fastest peer's)",
         "Kernel values / floor",
+        "Tiles / steps / rest, %",
     ]
     return "\n\n".join(
         [

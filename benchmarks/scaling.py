@@ -102,5 +102,5 @@ def _on_two_workers(rows, features):
 
 def cluster(_):
     header = ["Rows", "One thread, s", "Two workers, s", "x", "Rounds", "Median round, MiB", "Largest, MiB"]
-    lines = [isolated(_on_two_workers, rows, 40) for rows in (100_000, 400_000)]
+    lines = [isolated(_on_two_workers, rows, 10) for rows in (200_000, 700_000)]
     return table([*header, "Shortest round, s", "Client's peak / data / support vectors, MiB"], lines)

@@ -2,6 +2,7 @@ import hashlib
 import json
 import os
 import struct
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -27,7 +28,7 @@ from widemargin import (
     load,
     save,
 )
-from widemargin.formats.model_file import MAGIC
+from widemargin.formats.model_file import MAGIC, VERSION
 from widemargin.kernels import RBF, Linear
 
 MODELS = [
@@ -121,3 +122,15 @@ def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         save(SVR().fit(*noisy()), path)
     assert (list(path.parent.iterdir()), path.read_bytes()) == ([path], before)
+
+
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
+def test_the_samples_of_every_version_open_and_predict_as_they_did(version):
+    folder = Path(__file__).parent / "samples" / f"version-{version}"
+    expected = json.loads((folder / "expected.json").read_text())
+    queries = pd.DataFrame(expected["queries"])
+    assert len(expected["results"]) > 10
+    for name, results in expected["results"].items():
+        model, rows = load(folder / name), queries if name.startswith("table") else queries[list("abcd")].to_numpy()
+        for method, values in results.items():
+            assert np.ravel(getattr(model, method)(rows)).tolist() == pytest.approx(np.ravel(values).tolist(), abs=1e-9)

@@ -1,5 +1,6 @@
 """The ``widemargin`` command. Each subcommand imports the library only when it runs."""
 
+import gc
 import warnings
 from typing import Any
 
@@ -38,3 +39,12 @@ class _Commands(click.Group):
 @click.version_option(__version__)
 def main() -> None:
     """Train and use support vector machines."""
+
+
+def run() -> None:
+    """The console script. Collecting the imports' objects, on the way in and out, would take a fifth of a short run."""
+    gc.set_threshold(1_000_000)
+    try:
+        main()
+    finally:
+        gc.freeze()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 import click
@@ -57,4 +58,4 @@ def evaluate(
         from widemargin.report.page import render
 
         with output_stream(report) as stream:
-            stream.write(render(evaluation, f"{model_file} on {source.name}"))
+            stream.write(render(evaluation, f"{os.path.basename(model_file)} on {os.path.basename(source.name)}"))

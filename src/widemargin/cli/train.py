@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import os
 from typing import Any
 
 import click
@@ -133,5 +134,5 @@ def train(
 
         evaluation = Evaluation.of(model, [data.rows], in_detail=True)
         with output_stream(report) as stream:
-            title = f"{output} on its training data, {source.name}"
+            title = f"{os.path.basename(output)} on its training data, {os.path.basename(source.name)}"
             stream.write(render(evaluation, title, search=fitting.search, extra=fitting.scores))

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import scipy.sparse as sp
 from sklearn.base import is_classifier, is_regressor
+from sklearn.utils.metaestimators import available_if
 
 from widemargin.compute.arrays import Array
 from widemargin.data.libsvm_text import read_libsvm
@@ -176,10 +177,12 @@ class DataModel:
         outcomes = self.outcomes(*self._prepared(X))
         return self.classes_[outcomes] if self.labels else outcomes
 
+    @available_if(lambda self: hasattr(self.estimator, "decision_function"))
     def decision_function(self, X: Any) -> Array:
         estimator, features = self._prepared(X)
         return estimator.decision_function(features)
 
+    @available_if(lambda self: hasattr(self.estimator, "predict_proba"))
     def predict_proba(self, X: Any) -> Array:
         estimator, features = self._prepared(X)
         return estimator.predict_proba(features)

@@ -33,7 +33,8 @@ def heat_map(
     # A few hopeless cells would otherwise take all the colours.
     image = ax.imshow(cells, origin="lower", aspect="auto", cmap="cividis", vmin=np.nanpercentile(cells, 15))
     ax.figure.colorbar(image, ax=ax, label=plain(f"mean test {metric}"), extend="min")
-    ax.scatter(*np.unravel_index(np.nanargmax(cells), cells.shape)[::-1], marker="*", s=150, color="black")
+    best = np.nanargmax(results[f"mean_test_{metric}"])  # the first of equals, as the search takes
+    ax.scatter(across[best], up[best], marker="*", s=150, color="black")
     ax.set_xticks(range(len(x_labels)), x_labels, rotation=45, ha="right")
     ax.set_yticks(range(len(y_labels)), y_labels)
     ax.set(xlabel=plain(x.split("__")[-1]), ylabel=plain(y.split("__")[-1]))

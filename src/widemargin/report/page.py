@@ -25,7 +25,7 @@ _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #222; max-width: 66rem; margin: 2rem auto; padding: 0 1rem }
 main { display: flex; flex-wrap: wrap; gap: 0 2.5rem }
 section { flex: 1 1 28rem; min-width: 0; overflow-x: auto } section.wide { flex-basis: 100% }
-h1, td { overflow-wrap: anywhere } h2 { font-size: 1.1rem; margin: 1.6rem 0 .4rem } img { max-width: 100% }
+h1, td + td { overflow-wrap: anywhere } h2 { font-size: 1.1rem; margin: 1.6rem 0 .4rem } img { max-width: 100% }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .15rem .7rem .15rem 0; border-bottom: 1px solid #ddd; text-align: left; vertical-align: top }
 .wide td, .wide th { white-space: nowrap; font-size: .85rem }
