@@ -3,7 +3,9 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn.svm
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 from tests.problems import blobs, counts, noisy, rbf
@@ -204,3 +206,21 @@ def test_probabilities_come_from_held_out_scores():
     model = SVC(C=100, gamma=2, probability=True, random_state=0).fit(X, y)
     assert ((model.decision_function(X) > 0) == y).all()
     assert model.predict_proba(X).max() < 0.7
+
+
+@pytest.mark.parametrize("model", [SVC(C=3), NuSVC(nu=0.3)], ids=repr)
+@pytest.mark.parametrize("probability", [False, True])
+def test_many_small_pairs_solved_at_once_agree_with_libsvm(model, probability):
+    random = np.random.default_rng(0)
+    y = random.integers(9, size=400)
+    X = random.normal(size=(400, 4)) + random.normal(size=(9, 4))[y]
+    ours = clone(model).set_params(tol=1e-6, probability=probability, decision_function_shape="ovo").fit(X, y)
+    options = {
+        name: value
+        for name, value in ours.get_params().items()
+        if name in ("C", "nu", "tol", "decision_function_shape")
+    }
+    theirs = getattr(sklearn.svm, type(model).__name__)(**options).fit(X, y)
+    assert_allclose(ours.decision_function(X), theirs.decision_function(X), atol=5e-3)
+    for name, value in vars(certify(ours, X, y)).items():
+        assert getattr(ours.fit_report_, name) == pytest.approx(value, rel=1e-6, abs=1e-8)

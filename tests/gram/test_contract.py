@@ -18,6 +18,7 @@ DATA = {
     "float32": lambda: noisy(ROWS, 7)[0].astype(np.float32),
     "mostly constant": lambda: counts(ROWS, 120, 8).toarray() + 3,
     "banded": lambda: counts(ROWS, 500, 70).toarray() / 3,
+    "dense in bands": lambda: np.random.default_rng(0).normal(size=(ROWS, 1100)) / 20,
     "sparse": lambda: counts(ROWS, 400, 8),
     "wide": lambda: counts(ROWS, 5000, 60) / 3,
 }

@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from tests.problems import blobs, noisy, rbf, wavy
 from widemargin import SVC, KernelLogisticRegression, KernelPerceptron, KernelRidge, KernelRidgeCV, certify
-from widemargin.kernels import Polynomial
+from widemargin.kernels import RBF, Polynomial
 
 
 def closed_form(K, y, alpha, weights, intercept):
@@ -153,3 +153,10 @@ def test_the_mistake_bound(seed):
     model, widest = KernelPerceptron(gamma=1).fit(X, y), SVC(gamma=1, C=np.inf).fit(X, y)
     assert (model.score(X, y), model.mistakes_per_pass_[-1]) == (1, 0)
     assert model.mistakes_.sum() <= 2 * ((2 / widest.margin_) ** 2 + widest.intercept_[0] ** 2)
+
+
+def test_a_tiny_alpha_does_not_blow_up_the_rounding_of_weights():
+    random = np.random.default_rng(0)
+    X, y, weights = random.normal(size=(40, 3)), random.normal(size=40), random.uniform(0.1, 9, 40)
+    model = KernelRidge(1e-4, kernel=1e12 * RBF(2.0)).fit(X, y, weights)
+    assert_allclose(model.predict(X), y, atol=1e-6)

@@ -160,3 +160,29 @@ def test_losses_and_conversions():
     assert_allclose(losses.squared_hinge([-1, 0.5, 2]), [4, 0.25, 0])
     assert_allclose(losses.logistic([-1000, 0, 40]), [1000, np.log(2), np.exp(-40)])
     assert (losses.C_from_lambda(0.01, 25), losses.lambda_from_C(2, 25), losses.C_from_lambda(4)) == (2, 0.01, 0.25)
+
+
+@pytest.mark.parametrize("scale", [1e3, 1e5, 1e8])
+@pytest.mark.parametrize("features", [30, 500])
+@pytest.mark.parametrize("model", [LinearSVC(), LinearSVC(loss="hinge")], ids=repr)
+def test_separable_rows_of_a_huge_scale_get_the_hard_margin(model, features, scale):
+    X = np.random.default_rng(0).normal(size=(40, features)) + 1
+    y = X[:, 0] > X[:, 1]
+    hard = SVC(kernel="linear", C=np.inf, tol=1e-8).fit(X, y)
+    assert clone(model).fit(X * scale, y).margin_ / scale == pytest.approx(hard.margin_, rel=1e-3)
+
+
+@pytest.mark.parametrize("scale", [1e3, 1e6])
+@pytest.mark.parametrize("model", [LinearSVC(multi_class="crammer_singer"), LogisticRegression()], ids=repr)
+def test_many_separable_classes_of_a_huge_scale_converge(model, scale):
+    X = np.random.default_rng(0).normal(size=(200, 20))
+    y = X[:, :4].argmax(axis=1)
+    assert clone(model).fit((X + 1) * scale, y).score((X + 1) * scale, y) == 1
+
+
+@pytest.mark.parametrize("model", [LinearSVC(), LinearSVC(loss="hinge"), LinearSVR(), LogisticRegression()], ids=repr)
+def test_wide_dense_rows_have_the_optimum_of_their_row_space(model):
+    X = np.random.default_rng(0).normal(size=(60, 403))
+    y, rotated = X[:, :5].sum(axis=1) > 0, np.linalg.qr(X.T)[1].T
+    wide, square = (clone(model).fit(rows, y).fit_report_ for rows in (X, rotated))
+    assert wide.primal_objective == pytest.approx(square.primal_objective, rel=1e-4)

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from widemargin.compute import packing
 from widemargin.compute.arrays import Array, Matrix, aligned, frozen
 from widemargin.compute.threads import in_slices
-from widemargin.compute.tiles import Rows
+from widemargin.compute.tiles import DENSE_BAND, Rows
 
 _SAMPLE = 127  # rows that stand for the matrix
 _FEWEST_SPARSE_ROWS = 512
@@ -63,7 +63,7 @@ class Layout:
             bands, cost = _bands(np.count_nonzero(sample != shift) / len(sample), width)
             if cost < 0.8 * width:
                 return cls(width, cost, shift, sparse=True, bands=bands)
-        return cls(width, width, shift)
+        return cls(width, width, shift, bands=-(-width // DENSE_BAND) if width > 2 * DENSE_BAND else 1)
 
     @classmethod
     def _indexed(cls, X: Matrix) -> Layout:

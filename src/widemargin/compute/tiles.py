@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from widemargin.compute import vectormath
@@ -32,11 +32,13 @@ from widemargin.compute.simd import (
     register_bytes,
     register_count,
     staged,
+    vector_loop,
     where,
 )
 
 CHUNK = 192  # streamed rows that reuse a strip while it is in the cache
 SKEW = 16  # spare entries on each row of carried sums, so that the rows do not share cache sets
+DENSE_BAND = 512  # columns of a wide dense strip that stay in the cache
 _TILE_HEIGHT = 4
 
 
@@ -108,24 +110,27 @@ class _Sweep:
         self.carry, self.partial, self.weights, self.out = buffers
         self.width = tiling.strip_width(register_bytes() // panel.values.lanes)
         self.lanes = panel.norms.shape[1]
+        self.last_band = (rows.head - 1) & -DENSE_BAND
         self.zeros = panel.values.constant(0, self.width)
 
     def emit(self) -> None:
-        height = 1 if self.tiling.sparse else _TILE_HEIGHT
         for self.first in loop(0, self.chosen.size, CHUNK):  # noqa: B020
             self.last = minimum(self.first + CHUNK, self.chosen.size)
-            tiled = self.last - ((self.last - self.first) & (height - 1))
-            if self.tiling.carried:
+            if self.tiling.carried and self.tiling.sparse:
                 self._sum_tails()
             for run in loop(0, self.panel.runs.size, 3):
                 for lane in loop(self.panel.runs[run], self.panel.runs[run + 1], self.width):
                     if self.tiling.carried:
-                        self._sum_early_bands(lane)
-                    for at in loop(self.first, tiled, height):
+                        (self._sum_early_sparse_bands if self.tiling.sparse else self._sum_early_dense_bands)(lane)
+                    for at, height in self._tiles():
                         self.consume(at, lane, self._tile(at, height, lane))
-                    for at in loop(tiled, self.last) if height > 1 else ():
-                        self.consume(at, lane, self._tile(at, 1, lane))
                 self.finish_run(self.panel.runs[run + 2])
+
+    def _tiles(self) -> Iterator[tuple[Value, int]]:
+        """The first row and the height of each tile of the chunk."""
+        if self.tiling.sparse:
+            return ((at, 1) for at in loop(self.first, self.last))
+        return ((self.first + at, height) for at, height in vector_loop(self.last - self.first, _TILE_HEIGHT))
 
     def consume(self, at: Value, lane: Value, tile: list[Value]) -> None:
         raise NotImplementedError
@@ -138,7 +143,8 @@ class _Sweep:
         if self.tiling.sparse:
             sums = [{name: self._sparse_sum(name, at, rows[0], lane) for name in self.tiling.sums}]
         else:
-            totals = {name: self._dense_sums(name, rows, lane) for name in self.tiling.sums}
+            columns = self.last_band if self.tiling.carried else 0, self.rows.head
+            totals = {name: self._dense_sums(name, at, rows, lane, columns) for name in self.tiling.sums}
             sums = [{name: total[i] for name, total in totals.items()} for i in range(height)]
         return [self._kernel(own, row, lane) for own, row in zip(sums, rows, strict=True)]
 
@@ -153,20 +159,26 @@ class _Sweep:
     def _strip(self, lane: Value, column: Value) -> Value:
         return self.panel.values.load(lane * self.rows.head + column * self.width, self.width)
 
-    def _dense_sums(self, name: str, rows: list[Value], lane: Value) -> list[Value]:
-        totals = [Variable(self.zeros) for _ in rows]
-        for column in loop(0, self.rows.head):
+    def _dense_sums(
+        self, name: str, at: Value, rows: list[Value], lane: Value, columns: tuple[Any, Any]
+    ) -> list[Value]:
+        totals = [Variable(self._carried(name, at + i, lane)) for i in range(len(rows))]
+        for column in loop(columns[0], columns[1]):
             z = self._strip(lane, column)
             for total, row in zip(totals, rows, strict=True):
                 total.add(_TERMS[name](self.rows.values[row * self.rows.head + column], z))
         return [total.get() for total in totals]
 
+    def _carried(self, name: str, at: Value, lane: Value) -> Value:
+        """Take the sums so far out of memory."""
+        if not self.tiling.carried:
+            return self.zeros
+        place = self._carry_row(name, at) + lane
+        total, self.carry[place] = self.carry.load(place, self.width), self.zeros
+        return total
+
     def _sparse_sum(self, name: str, at: Value, row: Value, lane: Value) -> Value:
-        total = self.zeros
-        if self.tiling.carried:
-            place = self._carry_row(name, at) + lane
-            total, self.carry[place] = self.carry.load(place, self.width), self.zeros
-        total = self._add_band(total, name, (row + 1) * self.rows.borders.shape[1] - 2, lane)
+        total = self._add_band(self._carried(name, at, lane), name, (row + 1) * self.rows.borders.shape[1] - 2, lane)
         return total if name == DOT else maximum(total + self._norms(1, row, lane), 0.0)
 
     def _add_band(self, start: Value, name: str, border: Value, lane: Value) -> Value:
@@ -175,7 +187,15 @@ class _Sweep:
             total.add(_overlap(name, self.rows.values[entry], self._strip(lane, self.rows.columns[entry])))
         return total.get()
 
-    def _sum_early_bands(self, lane: Value) -> None:
+    def _sum_early_dense_bands(self, lane: Value) -> None:
+        for column in loop(0, self.last_band, DENSE_BAND):
+            for at, height in self._tiles():
+                rows = [self.chosen[at + i] for i in range(height)]
+                for name in self.tiling.sums:
+                    for i, total in enumerate(self._dense_sums(name, at, rows, lane, (column, column + DENSE_BAND))):
+                        self.carry[self._carry_row(name, at + i) + lane] = total
+
+    def _sum_early_sparse_bands(self, lane: Value) -> None:
         stride = self.rows.borders.shape[1]
         for band in loop(0, stride - 2):
             for at in loop(self.first, self.last):

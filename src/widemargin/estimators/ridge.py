@@ -81,7 +81,10 @@ class _Ridge(MultiOutputMixin, RegressorMixin, KernelEstimator):
         groups = [(np.flatnonzero(alphas == value), value) for value in np.unique(alphas).tolist()]
         return [(columns, Ridge(means[:, columns], counts, value, self.fit_intercept)) for columns, value in groups]
 
-    def _fit_ridge(self, X: Any, y: Any, sample_weight: Any, control: Control, alpha: Any) -> FitReport:
+    def _fit_ridge(
+        self, X: Any, y: Any, sample_weight: Any, control: Control, alpha: Any, start: Array | None = None
+    ) -> FitReport:
+        """``start`` has coefficients for each row and target, and needs one alpha for all."""
         targets, weights, distinct = self._prepare(X, y, sample_weight)
         problems = self._problems(targets, weights, distinct, alpha)
         self.kernel_ = self._resolve_kernel(X, distinct)
@@ -94,7 +97,11 @@ class _Ridge(MultiOutputMixin, RegressorMixin, KernelEstimator):
         ):
             solve, support = functools.partial(self._solve_linear, X, distinct), np.arange(len(targets))
         elif centres is None:
-            solve, support = functools.partial(solve_dual, self._gram(X, distinct.rows)), np.arange(len(targets))
+            start = None if start is None else distinct.gather(start)
+            solve, support = (
+                functools.partial(solve_dual, self._gram(X, distinct.rows), start=start),
+                np.arange(len(targets)),
+            )
         else:
             design = NystromDesign(self._gram(X, distinct.rows), centres)
             solve, support = functools.partial(solve_primal, design), distinct.rows[design.centres]
@@ -322,9 +329,12 @@ class KernelRidgeCV(_Ridge):
         require_room(24.0 * len(rows) ** 2, "The kernel matrix's factorisation", cure)
         self.kernel_ = self._resolve_kernel(X, distinct)
         ridge = Ridge(targets[rows], weights[rows, None], 0.0, self.fit_intercept)
-        errors = np.zeros((*targets.shape, len(alphas)))
-        errors[rows] = leave_one_out(self._gram(X, rows), ridge, alphas, control.part(0.9)) ** 2
+        errors, coefficients = np.zeros((2, *targets.shape, len(alphas)))
+        errors[rows], coefficients[rows] = leave_one_out(self._gram(X, rows), ridge, alphas, control.part(0.9))
+        errors **= 2
         self.cv_results_ = errors if np.ndim(y) > 1 else errors[:, 0]
         self.loo_errors_ = weights @ errors.mean(axis=1) / weights.sum()
         self.alpha_, self.best_score_ = float(alphas[self.loo_errors_.argmin()]), -float(self.loo_errors_.min())
-        return self._fit_ridge(X, y, sample_weight, control.part(0.1), self.alpha_)
+        return self._fit_ridge(
+            X, y, sample_weight, control.part(0.1), self.alpha_, coefficients[..., self.loo_errors_.argmin()]
+        )

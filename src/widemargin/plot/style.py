@@ -4,14 +4,14 @@ from typing import Any
 
 from widemargin.errors import import_extra
 
-_COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#777777")  # Okabe and Ito
+COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#777777")  # Okabe and Ito
 _MARKERS = "o^sDvP*"
 LINES = ("-", "--", "-.", ":")
 INK = "#222222"
 
 
 def colour(number: int) -> str:
-    return _COLOURS[number % len(_COLOURS)]
+    return COLOURS[number % len(COLOURS)]
 
 
 def marker(number: int) -> str:

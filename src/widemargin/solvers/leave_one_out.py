@@ -45,8 +45,11 @@ def _add_inverse_diagonals(basis: Array, first: int, diagonal: Array, band: Arra
                 total[j] += previous[j] * previous[j] * inverse
 
 
-def leave_one_out(gram: Gram, ridge: Ridge, alphas: Array, control: Control) -> Array:
-    """Return the held-out errors as ``[row, target, alpha]``. A weight counts repeats, so one unit is left out."""
+def leave_one_out(gram: Gram, ridge: Ridge, alphas: Array, control: Control) -> tuple[Array, Array]:
+    """Return the held-out errors and the coefficients, both as ``[row, target, alpha]``.
+
+    A weight counts repeats, so one unit is left out.
+    """
     root, size = np.sqrt(ridge.weights), gram.size
     basis, diagonal, band = interruptibly(_tridiagonalise, weighted_matrix(gram, root), control)
     least, most = (eigvalsh_tridiagonal(diagonal, band, "i", (end, end))[0] for end in (0, size - 1))
@@ -70,4 +73,4 @@ def leave_one_out(gram: Gram, ridge: Ridge, alphas: Array, control: Control) -> 
         share = lift / (root * lift).sum(axis=0)
         coefficients, inverse = coefficients - share * (root * coefficients).sum(axis=0), inverse - share * lift
     left_out = np.minimum(1.0, 1 / ridge.weights[:, None])
-    return coefficients / root / (left_out * inverse + (1 - left_out) / alphas)
+    return coefficients / root / (left_out * inverse + (1 - left_out) / alphas), coefficients * root

@@ -138,8 +138,8 @@ def _inverse(matrix: Array, alpha: float) -> Operator:
     return lambda target: root @ (root.T @ target)
 
 
-def solve_dual(gram: Gram, ridge: Ridge, control: Control) -> RidgeSolution:
-    return _DualSolver(gram, ridge, control).run()
+def solve_dual(gram: Gram, ridge: Ridge, control: Control, start: Array | None = None) -> RidgeSolution:
+    return _DualSolver(gram, ridge, control).run(start)
 
 
 class _DualSolver:
@@ -157,11 +157,11 @@ class _DualSolver:
         self.precondition: Operator | None = None
         self.is_direct = gram.size <= _ALWAYS_DIRECT or ridge.alpha == 0
 
-    def run(self) -> RidgeSolution:
+    def run(self, start: Array | None) -> RidgeSolution:
         ridge, found, idle = self.ridge, self.found, 0
         residual = ridge.targets - self.offset
         while not found.settle(self.control, idle):
-            coefficients = found.coefficients + self._correction(residual)
+            coefficients, start = found.coefficients + self._correction(residual) if start is None else start, None
             scores = self._product(self.gram, coefficients)
             residual = ridge.targets - self.offset - scores - ridge.alpha * coefficients / ridge.weights
             intercept = self.offset + ridge.mean(residual)
