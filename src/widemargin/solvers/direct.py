@@ -18,13 +18,17 @@ from widemargin.solvers.problem import AIM, Point, Problem, extremes_of, levels_
 
 _MOST_VARIABLES = 2048
 _STEPS_PER_VARIABLE = 20
-_TINY = 256  # rows, up to which going far beyond tol is free, and makes equivalent inputs agree closely
+TINY = 256  # rows, up to which going far beyond tol is free, and makes equivalent inputs agree closely
 MOST_PASSES = 5  # a relative tolerance moves as the solution does
 
 
 def is_small(rows: int, gram: Gram) -> bool:
     """Whether float32 would save less time than checking it costs."""
     return rows**2 * gram.seconds_per_value < 1.5e-3
+
+
+def polished_tol(tol: float) -> float:
+    return max(1e-6 * tol, min(tol, 1e-12))
 
 
 class Direct:
@@ -70,8 +74,8 @@ class Direct:
             point.history.append((point.iterations, violation * control.tol / allowed if allowed else violation))
             arguments = point.scores, self._diagonal, levels, (self._layout, self._borders), self._square
             tol, steps = AIM * allowed or 1e-3 * violation, most - point.iterations
-            if problem.rows <= _TINY and allowed and not polished:
-                tol, steps, polished = max(1e-6 * tol, min(tol, 1e-12)), min(steps, 30 * problem.rows), True
+            if problem.rows <= TINY and allowed and not polished:
+                tol, steps, polished = polished_tol(tol), min(steps, 30 * problem.rows), True
             point.iterations += smo.improve(problem, point.beta, *arguments, tol, steps)
         computed = int(self._square.slots[-1]) * len(self._layout)
         point.kernel_values, self._counted = computed - self._counted, computed

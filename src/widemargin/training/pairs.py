@@ -16,7 +16,7 @@ from widemargin.gram.base import Gram
 from widemargin.gram.stored import shared
 from widemargin.models.machine import class_pairs
 from widemargin.solvers.batch import Stack, multipliers_of, solve_stack, violations_of
-from widemargin.solvers.direct import is_small
+from widemargin.solvers.direct import TINY, is_small, polished_tol
 from widemargin.solvers.formulations import Formulation, HardMargin, nu_total
 from widemargin.solvers.problem import Point, Problem, certificate
 from widemargin.solvers.smo import PADDING
@@ -178,7 +178,8 @@ class PairTraining:
             return None
         folds = self.calibration[1][rows] if self.calibration else np.full(len(rows), -1)
         stack = self._stack(pairs, problem, folds)
-        computed = solve_stack(stack, square, self.gram.diagonal()[rows], control.tol)
+        aim = polished_tol(control.tol) if self.gram.size <= 1.5 * TINY else control.tol
+        computed = solve_stack(stack, square, self.gram.diagonal()[rows], aim)
         levels, (violations, hidden) = multipliers_of(stack), violations_of(stack, self.gram.sensitivity()[rows])
         factors, intercepts = formulation.model_at(levels)
         has_margins = not self.nu or (np.diff(levels) > 0).all()
