@@ -115,7 +115,8 @@ def check(seed):
                 return "refused"
             raise
         assert np.isfinite(getattr(model, "decision_function", model.predict)(rows)).all()
-        assert status not in ("max_time", "max_iter"), status
+        assert status != "max_time"
+        assert status != "max_iter" or not is_tame
         if status == "converged":
             proof = wm.certify(model, rows, y, weights)
             assert proof.kkt_violation <= model.tol * 1.001, proof

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from widemargin import kernels
 from widemargin.compute.arrays import Array
 from widemargin.compute.cluster import Shards
@@ -15,6 +17,7 @@ from widemargin.estimators.kernel_based import DEVICE, KernelEstimator
 from widemargin.gram.base import Gram
 from widemargin.gram.design import far_offsets, shifted
 from widemargin.gram.linear import LinearGram
+from widemargin.models.machine import KernelMachine
 from widemargin.training.distinct import Distinct
 from widemargin.training.primal import FEWEST_ROWS
 
@@ -54,6 +57,14 @@ class KernelSVM(KernelEstimator):
         super()._restore()
         self._fitted_C = getattr(self, "C", 1.0)
 
+    def _build_machine(self) -> KernelMachine:
+        machine = super()._build_machine()
+        if hasattr(self, "shift_"):  # it cancels from the weights, but its rounding would not
+            shift = np.pad(self.shift_, (0, self.n_features_in_ - len(self.shift_)))
+            machine.coefficients = machine.weights_by_score() @ shifted(self.support_vectors_, shift)
+        return machine
+
     def _unshift(self, offsets: Array | None) -> None:
         if offsets is not None:
+            self.shift_ = offsets
             self.intercept_ = self.intercept_ - self._build_machine().coefficients @ offsets

@@ -277,6 +277,8 @@ class SVC(_Classifier):
         The margin's full width in feature space, ``2 / |w|``.
     free_support_, bounded_support_ : ndarray
         The rows of ``support_`` that are below their bound in every pair, and those that reach it.
+    shift_ : ndarray of shape (n_features,)
+        Only for the linear kernel on features far from zero: what was subtracted while solving.
     present_classes_ : ndarray of bool
         The classes that had any weight. The others are never predicted.
     """

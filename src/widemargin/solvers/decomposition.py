@@ -26,6 +26,7 @@ _STEPS_PER_VARIABLE = 10
 _WHOLE = 2048  # active variables that are all worked on at once
 _MOST_REFINEMENTS = 4
 _MOST_IDLE_ROUNDS = 8
+_CRAWL = 1e-10  # of the gain so far
 _PIVOT_SHARE = 0.1  # of the work so far that is risked on pivoting, and more as SMO drags on
 _VANISHING = 1e-13  # squared distance between the classes, as a share of the kernel's size
 
@@ -63,6 +64,7 @@ class _Decomposition:
         self.iterations = self.refinements = self.idle_rounds = 0
         # Modelled seconds, which decide when to pivot, and the objective's last gain for each of them.
         self.work, self.pivot_at, self.smo_rate = 0.0, 0.01, math.inf
+        self.gained, self.is_near_limit = 0.0, False
         if start.known is not None:
             self.ledger.resume(start.known.beta, start.known.scores)
         self.ledger.wake(start.active if control.shrinking else None)
@@ -102,6 +104,7 @@ class _Decomposition:
             self._leave_float32()
             return ""
         goal = max(AIM * allowed, ledger.least_noise() if self.refinements else noise)
+        self.is_near_limit = not ledger.is_rough and noise > allowed / 100
         if violation <= goal or self._is_stuck():
             return self._conclude(goal + DEVIATIONS * noise * ledger.is_rough)
         self.history.append((self.iterations, violation * self.control.tol / max(allowed, goal)))
@@ -175,8 +178,8 @@ class _Decomposition:
                 self.chosen = self.chosen[np.isin(self.chosen % self.problem.rows, ledger.active, kind="table")]
 
     def _capacity(self, bytes_per_value: int) -> int:
-        """The largest working set whose block fits the budget."""
-        return max(64, min(math.isqrt(self.control.budget // bytes_per_value), smo.LARGEST_WORKING_SET) - 192)
+        """The largest working set whose block fits the budget. A tiny one would crawl."""
+        return max(256, min(math.isqrt(self.control.budget // bytes_per_value), smo.LARGEST_WORKING_SET) - 192)
 
     def _free_count(self) -> int:
         return int(np.count_nonzero((self.beta > self.problem.lower) & (self.beta < self.problem.upper)))
@@ -241,7 +244,9 @@ class _Decomposition:
         ledger.apply(rows, change, effect)
         slope = self.problem.target[variables] - self.levels[self.problem.group[variables]]
         gain = inner(change, slope - (before + ledger.scores[rows]) / 2)
-        self.idle_rounds = 0 if gain > 0 else self.idle_rounds + 1
+        self.gained += gain
+        # Near the limit of float64, pivoting fails and SMO would crawl on for ever.
+        self.idle_rounds = 0 if gain > _CRAWL * abs(self.gained) * self.is_near_limit else self.idle_rounds + 1
         seconds += 2e-4 + (ledger.kernel_values - values) * ledger.gram.seconds_per_value
         self.iterations += steps
         self.work += seconds

@@ -14,7 +14,7 @@ import numpy as np
 import scipy.linalg
 
 from widemargin.compute import blas
-from widemargin.compute.arrays import Array
+from widemargin.compute.arrays import FLOAT64, Array
 from widemargin.compute.control import Control
 from widemargin.compute.memory import require_room
 from widemargin.compute.pairwise import require_finite
@@ -25,6 +25,7 @@ from widemargin.gram.nystrom import INVALID_KERNEL, NystromDesign, spread_centre
 from widemargin.gram.square import Workspace
 from widemargin.models.report import Certificate
 from widemargin.solvers.cg import Operator, conjugate_gradients
+from widemargin.solvers.ledger import rounding_spread
 from widemargin.solvers.linear.system import factorised, sampled_moments
 
 _ALWAYS_DIRECT = 1500  # rows
@@ -175,7 +176,15 @@ class _DualSolver:
             if slow and self._can_strengthen():
                 self.rank, self.fast, self.precondition = min(3 * self.rank, _LARGEST_RANK), self.gram, None
                 self.is_direct = self.gram.size <= min(7 * self.rank, _LARGEST_DIRECT)
+        if found.status == "converged" and found.certificate.kkt_violation + self._rounding() > self.control.tol:
+            found.status = "precision_limit"
         return found
+
+    def _rounding(self) -> float:
+        """How much of the residual may be an accident of the order in which the scores were summed."""
+        sensitivity = self.gram.sensitivity()
+        spreads = [rounding_spread(column, sensitivity, FLOAT64) for column in self.found.coefficients.T]
+        return float((spreads / self.scale).max() * (sensitivity @ self.ridge.weights[:, 0]) ** 0.5)
 
     def _can_strengthen(self) -> bool:
         return not self.is_direct and self.rank < _LARGEST_RANK
