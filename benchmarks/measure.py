@@ -19,13 +19,13 @@ def seconds(call, patience=3.0, most=200):
     return statistics.median(times)
 
 
-def peak_mebibytes(call):
-    """How far the process's resident memory rises during ``call``, sampled every 2 ms."""
+def peak_mebibytes(call, every=0.002):
+    """How far the process's resident memory rises during ``call``, sampled ``every`` so many seconds."""
     process, done = psutil.Process(), threading.Event()
     samples = [process.memory_info().rss]
 
     def watch():
-        while not done.wait(0.002):
+        while not done.wait(every):
             samples.append(process.memory_info().rss)
 
     watcher = threading.Thread(target=watch)

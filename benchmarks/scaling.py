@@ -2,7 +2,6 @@
 
 import os
 import time
-import tracemalloc
 from functools import partial
 from unittest import mock
 
@@ -11,7 +10,7 @@ import psutil
 
 import widemargin
 from benchmarks import workloads
-from benchmarks.measure import figure, fit_cost, isolated, table
+from benchmarks.measure import figure, fit_cost, isolated, peak_mebibytes, table
 
 TARGETS = {
     "the host's": {},
@@ -89,10 +88,8 @@ def _on_two_workers(rows, features):
             lambda block_id: chunks[block_id[0]]()[0], chunks=((rows // 10,) * 10, (features,)), meta=X[:0]
         )
         model = widemargin.SVC().fit(lazy[:30_000], y[:30_000])
-        tracemalloc.start()
         with mock.patch.object(Rounds, "_round", counted):
-            model.fit(lazy, y)
-        memory, report = tracemalloc.get_traced_memory()[1] / 2**20, model.fit_report_
+            memory, report = peak_mebibytes(partial(model.fit, lazy, y), every=0.05), model.fit_report_
     assert widemargin.certify(model, X, y).kkt_violation <= model.tol
     sent, seconds = np.array(rounds).T
     figures = alone, report.seconds, alone / report.seconds, np.median(sent) / 2**20, sent.max() / 2**20, seconds.min()
