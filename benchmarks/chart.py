@@ -22,7 +22,7 @@ def draw(page):
         names, usual, fastest = _ratios(page.read_text(), section)
         ax.barh(names, usual, 0.7, color=COLOURS[1], label="scikit-learn")
         ax.bar_label(
-            ax.barh(names, fastest, 0.7, color=COLOURS[0], label="the fastest peer"), padding=-18, color="white"
+            ax.barh(names, fastest, 0.7, color=COLOURS[0], label="the fastest peer"), padding=-23, color="white"
         )
         ax.axvline(10, color="black", linestyle="dashed", linewidth=0.8)
         ax.set(title=title, xscale="log", xlim=1, xlabel="times faster to fit")
