@@ -22,28 +22,43 @@ _SETTLED = 0.05  # a round ends when a step gains less than this share of the mu
 _MOST_TIGHTENING = 1e8
 _MOST_STEPS_PER_ROUND = 300
 _MOST_IDLE_ROUNDS = 10
+_MOST_TRIALS = 200  # of a line search: enough to halve its bracket down to float64's last digit
+_FLAT = 0.05  # a line search ends where the slope is this share of the first
 
 
 def line_search(derivatives: Callable[[float], tuple[float, float]], first_slope: float) -> float:
-    """Find the minimum of a convex function of the step length, from its first two derivatives."""
-    low, high, low_slope, length = 0.0, math.inf, first_slope, 1.0
-    for _ in range(60):
+    """Find the minimum of a convex function of the step length, from its first two derivatives.
+
+    A row far larger than the rest puts a wall in the way, which Newton's guesses approach only slowly. So the
+    bracket is halved whenever they fail to do that.
+    """
+    low, low_slope = 0.0, first_slope
+    high = high_slope = width_before = width_before_that = math.inf
+    length = 1.0
+    for _ in range(_MOST_TRIALS):
         slope, curvature = derivatives(length)
-        if abs(slope) <= -0.05 * first_slope:
+        if abs(slope) <= -_FLAT * first_slope:
             return length
         if slope < 0:
             low, low_slope = length, slope
         else:
             high, high_slope = length, slope
+        width = high - low
+        if width <= 1e-15 * low:
+            break
         guess = length - slope / curvature if curvature > 0 else math.nan
         if high == math.inf:
             length = min(guess, 4 * length) if guess > length else 4 * length
+        elif width > width_before_that / 2:
+            length = low + width / 2
         elif low < guess < high:
             length = guess
         else:
             share = low_slope / (low_slope - high_slope) if math.isfinite(high_slope) else 0.0
-            length = low + (high - low) * min(max(share, 0.01), 0.9)
-    return low
+            length = low + width * min(max(share, 0.01), 0.9)
+        width_before_that, width_before = width_before, width
+    # Short of the wall the next step would not feel it, and would be this one again. So end on it, if that is safe.
+    return high if (high - low) * high_slope < -first_slope * low else low
 
 
 class Newton:
