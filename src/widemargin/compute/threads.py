@@ -7,6 +7,7 @@ neither deadlock nor oversubscribe.
 import functools
 import os
 import queue
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
@@ -14,6 +15,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import joblib
+import psutil
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -31,12 +33,30 @@ def _cores() -> int:
     return int(joblib.cpu_count())  # it honours affinity and container quotas
 
 
+@functools.cache
+def _limit_at_launch() -> str:
+    return str(psutil.Process().environ().get("OMP_NUM_THREADS", ""))
+
+
+def _requested_limit() -> str:
+    """``OMP_NUM_THREADS``, which users set, and which joblib and Dask set for their workers.
+
+    A local Dask cluster also sets it in the process that starts the workers, and leaves it there.
+    """
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    if limit and "distributed" in sys.modules:
+        for_workers = sys.modules["dask"].config.get("distributed.nanny.pre-spawn-environ", {})
+        if all(os.environ.get(name) == str(value) for name, value in for_workers.items() if value is not None):
+            return _limit_at_launch()
+    return limit
+
+
 def thread_count(n_jobs: int | None) -> int:
     """Interpret ``n_jobs`` as joblib does, except that None means every core this process should use."""
     if n_jobs == 0:
         raise ValueError("n_jobs=0 has no meaning: pass a positive count, or None or -1 for all cores.")
     if n_jobs is None:
-        share = os.environ.get("OMP_NUM_THREADS", "")  # joblib sets it in the workers of a parallel search
+        share = _requested_limit()
         return min(int(share), _cores()) if share.isdigit() and int(share) else _cores()
     return n_jobs if n_jobs > 0 else max(1, _cores() + 1 + n_jobs)
 
