@@ -1,47 +1,70 @@
 """The one policy for compiled functions: lazy, free of the GIL, and cached on disk safely."""
 
 import contextlib
-import functools
 import hashlib
+import os
+import pickle
+import secrets
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core import serialize
+from numba.core.caching import FunctionCache
 from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+# These layers compile nothing, and compiled code cannot import from them.
+UNCOMPILED_FOLDERS = ("cli", "report", "plot", "search", "formats", "data", "estimators")
 
-@functools.cache
-def _source_stamp() -> str:
-    """Hash every compiled source. Numba's own stamp misses an edit to a helper in another file."""
-    digest = hashlib.sha256()
-    for path in sorted(Path(__file__).parents[1].glob("*/*.py")):
-        source = path.read_bytes()
-        if b"compute.jit import" in source or b"compute.simd import" in source or b"numba" in source:
-            digest.update(source)
-    return digest.hexdigest()
+
+def _hash_sources() -> bytes:
+    """Hash all that compiled code can depend on. Numba's own stamp misses an edit to a helper in another file."""
+    package = Path(__file__).parents[1]
+    digest = hashlib.sha256(numba.__version__.encode())
+    for path in sorted(package.rglob("*.py")):
+        if path.relative_to(package).parts[0] not in UNCOMPILED_FOLDERS:
+            digest.update(path.read_bytes())
+    return digest.digest()
+
+
+_SOURCE_STAMP = _hash_sources()  # taken on import, so that it describes the code that is running
+
+
+def _seal(content: bytes) -> bytes:
+    """A checksum that fails if the file is damaged, and also if any source has changed."""
+    return hashlib.sha256(_SOURCE_STAMP + content).digest()
 
 
 class _FilePerSignature:
     """Numba numbers the files of one function, so two processes can swap signatures. Name them instead."""
 
     def __init__(self, folder: str, name: str, variant: str) -> None:
-        self._folder, self._name, self._variant = folder, name, variant
+        self._folder = Path(folder)
+        self._name = name
+        self._variant = variant
 
-    def _file(self, key: Any) -> Any:
+    def _path(self, key: object) -> Path:
         identity = repr((key, self._variant, numba.config.BOUNDSCHECK)).encode()
-        name = f"{self._name}-{hashlib.sha256(identity).hexdigest()[:20]}"
-        return IndexDataCacheFile(self._folder, name, _source_stamp())
+        return self._folder / f"{self._name}-{hashlib.sha256(identity).hexdigest()[:20]}.nbc"
 
-    def load(self, key: Any) -> Any:
-        stamp, code = self._file(key).load(key) or (None, None)
-        return code if stamp == _source_stamp() else None  # the index is written before the code
+    def load(self, key: object) -> object:
+        """Return the compiled code, or None if it must be compiled again."""
+        stored = self._path(key).read_bytes()
+        seal, content = stored[: len(_SOURCE_STAMP)], stored[len(_SOURCE_STAMP) :]
+        return pickle.loads(content) if seal == _seal(content) else None
 
-    def save(self, key: Any, code: Any) -> None:
-        self._file(key).save(key, (_source_stamp(), code))
+    def save(self, key: object, code: object) -> None:
+        content = serialize.dumps(code)
+        path = self._path(key)
+        draft = path.with_suffix(f".{secrets.token_hex(4)}.part")
+        try:
+            draft.write_bytes(_seal(content) + content)
+            os.replace(draft, path)
+        finally:
+            draft.unlink(missing_ok=True)
 
 
 class _Cache(FunctionCache):
