@@ -44,9 +44,10 @@ class Device:
 
     @classmethod
     def chosen(cls, name: str | None, X: Any) -> Device | None:
-        """The GPU that a ``device`` parameter names or, failing that, the one that holds ``X``."""
+        """The GPU that a ``device`` parameter names or, failing that, the one that holds ``X`` if it has float64."""
         if name is None:
-            return cls(_namespace(X), X.device) if is_on_device(X) else None
+            holder = cls(_namespace(X), X.device) if is_on_device(X) else None
+            return holder if holder is not None and holder.has_float64() else None
         kind, _, number = name.partition(":")
         if name != "cpu" and not (kind == "cuda" and (name == kind or number.isdecimal())):
             raise ValueError(f"device must be None, 'cpu', 'cuda' or 'cuda:N', not {name!r}.")
@@ -69,6 +70,15 @@ class Device:
         except (RuntimeError, AssertionError) as error:  # PyTorch asserts that it was built for CUDA
             raise ValueError(f"device={name!r} names a CUDA GPU that {library} cannot use here: {error}") from error
         return device
+
+    def has_float64(self) -> bool:
+        """Whether arithmetic there keeps float64's digits. JAX drops them by default, and some GPUs have none."""
+        probe = np.array([1 + 2.0**-40])
+        try:
+            with self.current():
+                return bool(to_host(self.put(probe) - 1)[0] == 2.0**-40)
+        except TypeError:  # as PyTorch raises on Apple's GPUs
+            return False
 
     def current(self) -> Any:
         """CuPy computes on the thread's current GPU, wherever its operands are."""
