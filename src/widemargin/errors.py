@@ -8,6 +8,15 @@ class NotSeparableError(ValueError):
     """A hard margin was asked for, but no boundary separates the classes."""
 
 
+class InvalidKernelError(ValueError):
+    """A solver that needs a positive semi-definite kernel has met a negative eigenvalue."""
+
+    def __init__(
+        self, message: str = "The kernel is not valid: its matrix has negative eigenvalues. See check_kernel."
+    ) -> None:
+        super().__init__(message)
+
+
 class MissingExtraError(ImportError):
     """A feature needs a package that is not installed."""
 

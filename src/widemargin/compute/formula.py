@@ -9,7 +9,7 @@ import functools
 import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 Tree = tuple[Any, ...]
 
@@ -45,7 +45,16 @@ class Term:
         return self * -1.0
 
     def __pow__(self, exponent: int) -> Term:
-        return Term(("power", self.tree, operator.index(exponent)))
+        if isinstance(exponent, Term) or not float(exponent).is_integer():
+            raise TypeError(f"A formula takes only whole powers, not {exponent!r}. For a root, use .sqrt().")
+        if exponent < 0:
+            return 1 / self**-exponent
+        return Term(("power", self.tree, int(exponent)))
+
+    def _refuse_to_branch(self, *_: object) -> NoReturn:
+        raise TypeError("A formula is traced once for all rows, so it cannot compare or branch on their values.")
+
+    __bool__ = __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse_to_branch
 
     def exp(self) -> Term:
         return Term(("exp", self.tree))
@@ -93,9 +102,14 @@ class Formula:
 
 
 @functools.cache
+def operations_of(shape: Tree) -> frozenset[str]:
+    """The names of all the operations and primitives in a formula."""
+    return frozenset({shape[0]}).union(*(operations_of(part) for part in shape if isinstance(part, tuple)))
+
+
+@functools.cache
 def primitives_of(shape: Tree) -> tuple[str, ...]:
-    used = {shape[0]}.union(*(primitives_of(part) for part in shape if isinstance(part, tuple)))
-    return tuple(name for name in PRIMITIVES if name in used)
+    return tuple(name for name in PRIMITIVES if name in operations_of(shape))
 
 
 def evaluate(shape: Tree, primitives: Mapping[str, Any], numbers: Any, math: Any) -> Any:

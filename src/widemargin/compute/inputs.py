@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.compute.arrays import Matrix
+from widemargin.compute.arrays import Array, Matrix
 
 MOST_FEATURES = 1 << 28
 # Keyword arguments for scikit-learn's check_array and validate_data.
@@ -36,3 +36,12 @@ def with_width(X: Matrix, width: int) -> Matrix:
 def stacked(parts: list[Matrix]) -> Matrix:
     """The rows of all the parts, which are sparse if any part is."""
     return sp.vstack(list(map(sp.csr_array, parts)), format="csr") if any(map(sp.issparse, parts)) else np.vstack(parts)
+
+
+def minus(X: Matrix, offsets: Array) -> Matrix:
+    """Subtract ``offsets`` from each row. Sparse rows stay sparse, and gain entries only where an offset is not 0."""
+    if not sp.issparse(X):
+        return X - offsets
+    result = sp.csr_array(X) - sp.csr_array(np.ones((X.shape[0], 1))) @ sp.csr_array(offsets[None])
+    result.sort_indices()
+    return result

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.sparse as sp
 
 from widemargin.compute import packing
 from widemargin.compute.arrays import Array, Matrix, aligned, frozen
+from widemargin.compute.inputs import minus
 from widemargin.compute.threads import in_slices
 from widemargin.compute.tiles import DENSE_BAND, Rows
 
@@ -18,6 +19,8 @@ _BAND_WIDTH = 96
 SMALL_MATRIX = 1 << 18
 _RARE = 1 / 20  # a column in fewer rows than this is cheaper in an inverted index than in a panel
 _SECONDS_PER_ENTRY = 1e-9
+_MERGE_COST = 150  # dense columns that one step of merging two sparse rows costs: it is scalar, and it branches
+_LARGEST_GROWTH = 32  # how many times more entries than a sparse matrix its dense copy may have
 NO_COLUMNS, NO_OFFSETS = np.zeros(0, np.int32), np.zeros(0, np.int64)
 
 
@@ -43,27 +46,50 @@ class Layout:
 
     head: int
     cost: float
-    shift: Array  # subtracted from dense rows; for the columns that are mostly one value, it is that value
+    shift: Array  # subtracted from the rows, unless it is empty; for the columns that are mostly one value, it is that value
     sparse: bool = False
     places: Array | None = None  # the new number of each column of a sparse matrix
     tail: int = 0
     bands: int = 1
 
     @classmethod
-    def choose(cls, X: Matrix, chosen: Array, *, centre: bool, dense: bool = False) -> Layout:
+    def choose(cls, X: Matrix, chosen: Array, *, centre: bool) -> Layout:
         """Pick the cheapest layout for ``X[chosen]``. Only distances allow ``centre``."""
         count, width = len(chosen), X.shape[1]
-        if sp.issparse(X) and not dense and count * width > SMALL_MATRIX:
+        if sp.issparse(X) and count * width > SMALL_MATRIX:
             layout = cls._indexed(X)
             if layout.cost < 0.8 * width:
                 return layout
         sample = _dense(X[chosen[:: max(1, count // _SAMPLE)][:_SAMPLE]])
         shift = _centre(sample) if centre and count else np.zeros(width)
-        if count >= _FEWEST_SPARSE_ROWS and not dense:
+        if count >= _FEWEST_SPARSE_ROWS:
             bands, cost = _bands(np.count_nonzero(sample != shift) / len(sample), width)
             if cost < 0.8 * width:
                 return cls(width, cost, shift, sparse=True, bands=bands)
+        return cls._dense(shift)
+
+    @classmethod
+    def _dense(cls, shift: Array) -> Layout:
+        width = len(shift)
         return cls(width, width, shift, bands=-(-width // DENSE_BAND) if width > 2 * DENSE_BAND else 1)
+
+    @classmethod
+    def centred_sparse(cls, X: Matrix, chosen: Array) -> Layout:
+        """Sparse rows, less the median of each column that most of them have, such as a year. They stay sparse."""
+        sample = X[chosen[:: max(1, len(chosen) // _SAMPLE)]]
+        common = np.flatnonzero(2 * np.bincount(sample.indices) > sample.shape[0])
+        shift = np.zeros(X.shape[1])
+        shift[common] = _centre(sample[:, common].toarray())
+        return replace(cls._indexed(minus(X, shift)), shift=shift)
+
+    @classmethod
+    def for_direct_distances(cls, X: Matrix, chosen: Array) -> Layout:
+        """Rows to be subtracted feature by feature: dense, or else sparse and all tail, to be merged."""
+        count, width = X.shape
+        if not sp.issparse(X) or len(chosen) * width <= SMALL_MATRIX or count * width <= _LARGEST_GROWTH * X.size:
+            return cls._dense(np.zeros(width))
+        cost = 2 * _MERGE_COST * X.size / count
+        return cls(0, cost, np.zeros(0), sparse=True, places=np.arange(width, dtype=np.int32), tail=width)
 
     @classmethod
     def _indexed(cls, X: Matrix) -> Layout:
@@ -86,6 +112,8 @@ class Layout:
         """Copy ``X[chosen]``, dense or sparse, into this layout."""
         if self.places is not None:
             X = X if sp.issparse(X) else sp.csr_array(X)
+            if len(self.shift):
+                X, chosen = minus(X[chosen], self.shift), np.arange(len(chosen))
         elif sp.issparse(X):
             X, chosen = X[chosen].toarray(), np.arange(len(chosen))
         count, starts = len(chosen), self._starts(X, chosen)

@@ -10,17 +10,21 @@ import scipy.sparse as sp
 
 from widemargin.compute import packing
 from widemargin.compute.arrays import FLOAT32, FLOAT64, Array, Matrix, aligned, round_up
-from widemargin.compute.formula import CHI_SQUARED, DOT, SQUARED_DISTANCE, Formula, evaluate
+from widemargin.compute.enclosure import Lengths, enclose
+from widemargin.compute.error_table import ErrorTable
+from widemargin.compute.formula import CHI_SQUARED, DOT, SQUARED_DISTANCE, Formula, evaluate, operations_of
 from widemargin.compute.layout import NO_COLUMNS, Layout
 from widemargin.compute.simd import register_bytes
 from widemargin.compute.threads import in_slices, raise_if_cancelled
 from widemargin.compute.tiles import CHUNK, SKEW, Multiply, MultiplyBothWays, Panel, Rows, Store, Tiling, compiled_sweep
 
-_RUN = 512  # lanes summed in the working precision before the total moves to float64
+_STRIPS_PER_RUN = 16  # summed in the working precision before the total moves to float64: each adds a rounding
+_LONGEST_RUN = 512  # lanes; every strip width divides it
 _ROUGH_RANGE = 1e25  # float32 serves magnitudes between this and its inverse
 _ROUGH_AMPLIFICATION = 5e4
-_EXPANSION_AMPLIFICATION = 2e5
-_LARGEST_DENSE_COPY = 1 << 27
+# What one rounding of two rows' norms may do to a value, as a share of the kernel's size. For the RBF kernel it
+# allows gamma |x|^2 up to about 30,000, where an error of 1e-3 in a score would need weights that sum to 1e7.
+_LARGEST_CANCELLATION = 1e-10
 _PANEL_ENTRIES = 1 << 22
 
 
@@ -31,15 +35,44 @@ class Pairwise:
         self.formula, self.X, self.chosen = formula, X, chosen
         if CHI_SQUARED in formula.primitives:
             require_non_negative(X)
-        self._arrange(Layout.choose(X, chosen, centre=not {DOT, CHI_SQUARED} & set(formula.primitives)))
+        ignores_shifts = not {DOT, CHI_SQUARED} & set(formula.primitives)
+        self._arrange(Layout.choose(X, chosen, centre=ignores_shifts))
         if not (rough_first and self._assess(FLOAT32)):
             self._rows.clear()
             self._assess(FLOAT64)
-        cancels = not self._amplification < _EXPANSION_AMPLIFICATION and formula.primitives != (DOT,)
-        if cancels and (not sp.issparse(X) or len(chosen) * X.shape[1] < _LARGEST_DENSE_COPY):
-            self._arrange(Layout.choose(X, chosen, centre=False, dense=True), direct=True)
+        cancels = self._cancels()
+        if cancels and ignores_shifts and self.layout.places is not None:
+            self._arrange(Layout.centred_sparse(X, chosen))
+            self._assess(FLOAT64)
+            cancels = self._cancels()
+        if cancels:
+            self._arrange(Layout.for_direct_distances(X, chosen), direct=True)
             self._assess(FLOAT64)
         require_finite(self.sensitivity)
+
+    def _cancels(self) -> bool:
+        """Whether a distance that is taken from the two rows' norms could lose too many digits, even in float64."""
+        if set(self.formula.primitives) <= {DOT}:
+            return False
+        squares, magnitudes = self._largest_norms
+        lengths = Lengths(0.0, np.sqrt(squares), magnitudes)
+        values = enclose(self.formula, lengths, lengths, 1, 1, FLOAT64)
+        with np.errstate(all="ignore"):
+            return not values.error < _LARGEST_CANCELLATION * values.size
+
+    @functools.cached_property
+    def error_table(self) -> ErrorTable:
+        """Bounds on float32 sums between these rows and any others."""
+        rows = self.rows(FLOAT32)
+        terms = int(np.diff(rows.starts).max())
+        width = self.tiling.strip_width(FLOAT32.itemsize)
+        registers = width * FLOAT32.itemsize // register_bytes()
+        additions = int(np.log2(registers)) + _rough_run(width) // width - 1
+        return ErrorTable(self.formula, rows.norms, terms, self.X.shape[1], additions)
+
+    @functools.cached_property
+    def error_bins(self) -> Array:
+        return self.error_table.bins(self.rows(FLOAT32).norms)
 
     def _arrange(self, layout: Layout, *, direct: bool = False) -> None:
         self.layout = layout
@@ -51,7 +84,8 @@ class Pairwise:
         scale = np.abs(self.diagonal).max(initial=0)
         with np.errstate(all="ignore"):
             self._amplification = self.sensitivity.max(initial=0) / scale if scale else 0.0
-        sizes = [scale, self.rows(dtype).norms.max(initial=0), *filter(None, self.formula.numbers)]
+        self._largest_norms = [np.float64(norms.max(initial=0)) for norms in self.rows(dtype).norms.T]
+        sizes = [scale, max(self._largest_norms), *filter(None, self.formula.numbers)]
         self.allows_rough = bool(
             self._amplification < _ROUGH_AMPLIFICATION
             and all(1 / _ROUGH_RANGE < abs(float(size)) < _ROUGH_RANGE for size in sizes)
@@ -101,7 +135,7 @@ class Pairwise:
     @property
     def panel_capacity(self) -> int:
         """How many rows a panel of modest memory holds."""
-        return round_up(_PANEL_ENTRIES // max(self.layout.head, 128), _RUN)
+        return round_up(_PANEL_ENTRIES // max(self.layout.head, 128), _LONGEST_RUN)
 
     def panel(self, which: Array, dtype: np.dtype, segments: tuple[int, ...] = ()) -> tuple[Panel, Array]:
         """Pack rows into a panel, and say which lane each got. ``segments`` are sizes of groups of rows."""
@@ -111,7 +145,15 @@ class Pairwise:
         """The same for any rows in this layout."""
         dtype = rows.values.dtype
         width = self.tiling.strip_width(dtype.itemsize)
-        lanes, runs, total = _lanes(segments or (len(which),), width)
+        run = _rough_run(width) if dtype == FLOAT32 else _LONGEST_RUN
+        lanes, runs, total = _lanes(segments or (len(which),), width, run)
+        filled = lanes
+        if len(which) and (self.tiling.merged or {"truediv", "sqrt"} & operations_of(self.formula.shape)):
+            # The formula may be NaN at a row of zeros, which no weight would cancel. So pad with a real row.
+            which, real, filled = np.full(total, which[0]), which, np.arange(total)
+            which[lanes] = real
+        if self.tiling.merged:
+            return _panel_to_merge(rows, which, runs), lanes
         tail = self.layout.tail + 2 if self.layout.sparse else 0
         entries = int((rows.starts[which + 1] - rows.borders[which, -1]).sum()) if tail else 0
         panel = Panel(
@@ -123,9 +165,9 @@ class Pairwise:
             np.empty(entries, dtype),
         )
         if self.layout.sparse:
-            packing.pack_sparse(rows, which, lanes, width, panel)
+            packing.pack_sparse(rows, which, filled, width, panel)
         else:
-            packing.pack_dense(rows, which, lanes, width, panel.values, panel.norms)
+            packing.pack_dense(rows, which, filled, width, panel.values, panel.norms)
         return panel, lanes
 
     def scratch(self, panel: Panel, height: int, outputs: int = 0) -> tuple[Array, Array, Array]:
@@ -171,22 +213,41 @@ class Pairwise:
         in_slices(run, len(which), seconds * len(which), grain=4)
 
 
+def _rough_run(width: int) -> int:
+    return min(_STRIPS_PER_RUN * width, _LONGEST_RUN)
+
+
+def _panel_to_merge(rows: Rows, which: Array, runs: Array) -> Panel:
+    counts = rows.starts[which + 1] - rows.starts[which]
+    starts = np.append(0, counts.cumsum())
+    entries = np.arange(starts[-1]) + (rows.starts[which] - starts[:-1]).repeat(counts)
+    norms = np.ascontiguousarray(rows.norms[which].T)
+    return Panel(rows.values[:0], norms, runs, starts, rows.columns[entries], rows.values[entries])
+
+
 @functools.lru_cache(maxsize=256)
-def _runs(segments: tuple[int, ...], width: int) -> tuple[Array, list[int], int]:
+def _runs(segments: tuple[int, ...], width: int, run: int) -> tuple[Array, list[int], int]:
     runs, firsts, total = [], [], 0
     for segment, size in enumerate(segments):
         firsts.append(total)
         end = total + round_up(size, width)
-        runs += [(first, min(first + _RUN, end), segment) for first in range(total, end, _RUN)]
+        runs += [(first, min(first + run, end), segment) for first in range(total, end, run)]
         total = end
     return np.array(runs, np.int64).reshape(-1, 3), firsts, total
 
 
-def _lanes(segments: tuple[int, ...], width: int) -> tuple[Array, Array, int]:
+def _lanes(segments: tuple[int, ...], width: int, run: int) -> tuple[Array, Array, int]:
     """Start each segment on a new strip."""
-    runs, firsts, total = _runs(segments, width)
+    runs, firsts, total = _runs(segments, width, run)
     lanes = [np.arange(first, first + size) for first, size in zip(firsts, segments, strict=True)]
     return lanes[0] if len(lanes) == 1 else np.concatenate(lanes), runs, total
+
+
+def by_sign(weights: Array) -> tuple[Array, tuple[int, int]]:
+    """An order that puts the negative weights last, and the sizes of the two segments."""
+    is_negative = weights < 0
+    negatives = int(np.count_nonzero(is_negative))
+    return np.argsort(is_negative, kind="stable"), (len(weights) - negatives, negatives)
 
 
 def lane_weights(weights: Array, panel: Panel, lanes: Array) -> Array:
@@ -205,7 +266,7 @@ def require_non_negative(X: Matrix) -> None:
 def require_finite(values: Array) -> Array:
     if not np.isfinite(values).all():
         raise ValueError(
-            "The kernel's values overflow float64 and are not finite. Scale the features, for example with "
-            "StandardScaler, or lower gamma or degree."
+            "The kernel's values are not finite: they overflow float64, or its formula is not defined for these rows. "
+            "Scale the features, for example with StandardScaler, or lower gamma or degree."
         )
     return values

@@ -24,8 +24,10 @@ from widemargin.compute.formula import (
 )
 from widemargin.compute.jit import jit
 from widemargin.compute.simd import (
+    Buffer,
     Value,
     Variable,
+    index,
     loop,
     maximum,
     minimum,
@@ -33,6 +35,7 @@ from widemargin.compute.simd import (
     register_count,
     staged,
     vector_loop,
+    when,
     where,
 )
 
@@ -61,7 +64,7 @@ class Panel(NamedTuple):
     values: Any  # strips x head x strip width, flat
     norms: Any  # 2 x lanes
     runs: Any  # first lane, last lane and output segment of each stretch that is summed at once
-    tail_starts: Any  # an inverted index of the rare columns
+    tail_starts: Any  # an inverted index of the rare columns or, for `Tiling.merged`, each lane's own entries
     tail_lanes: Any
     tail_values: Any
 
@@ -73,6 +76,11 @@ class Tiling(NamedTuple):
     sparse: bool = False
     carried: bool = False  # sums pass through memory, from the tail and from band to band
     direct: bool = False  # subtract before squaring: slower, but free of cancellation
+
+    @property
+    def merged(self) -> bool:
+        """Whether each pair of sparse rows is walked in step, as LIBSVM does to predict."""
+        return self.sparse and self.direct
 
     def strip_width(self, itemsize: int) -> int:
         registers = 8 if self.sparse else register_count() // 8
@@ -102,6 +110,12 @@ def _overlap(name: str, x: Value, z: Value) -> Value:
     return x * z if name == DOT else _TERMS[name](x, z) - (abs(x) + abs(z))
 
 
+def _sum_in_pairs(values: list[Value]) -> Value:
+    """Each value passes through few additions, and so gains little rounding error."""
+    half = len(values) // 2
+    return _sum_in_pairs(values[:half]) + _sum_in_pairs(values[half:]) if half else values[0]
+
+
 class _Sweep:
     """Emits the loops over streamed rows and panel strips. Subclasses say what becomes of the values."""
 
@@ -116,7 +130,9 @@ class _Sweep:
     def emit(self) -> None:
         for self.first in loop(0, self.chosen.size, CHUNK):  # noqa: B020
             self.last = minimum(self.first + CHUNK, self.chosen.size)
-            if self.tiling.carried and self.tiling.sparse:
+            if self.tiling.merged:
+                self._sum_merged()
+            elif self.tiling.carried and self.tiling.sparse:
                 self._sum_tails()
             for run in loop(0, self.panel.runs.size, 3):
                 for lane in loop(self.panel.runs[run], self.panel.runs[run + 1], self.width):
@@ -178,6 +194,8 @@ class _Sweep:
         return total
 
     def _sparse_sum(self, name: str, at: Value, row: Value, lane: Value) -> Value:
+        if self.tiling.merged:
+            return self._carried(name, at, lane)
         total = self._add_band(self._carried(name, at, lane), name, (row + 1) * self.rows.borders.shape[1] - 2, lane)
         return total if name == DOT else maximum(total + self._norms(1, row, lane), 0.0)
 
@@ -217,6 +235,49 @@ class _Sweep:
                         place = self._carry_row(name, at) + panel.tail_lanes[hit]
                         self.carry.add(place, _overlap(name, x, panel.tail_values[hit]))
 
+    def _sum_merged(self) -> None:
+        rows, panel = self.rows, self.panel
+        for at in loop(self.first, self.last):
+            row = self.chosen[at]
+            for lane in loop(0, self.lanes):
+                x = _Cursor(rows.columns, rows.values, rows.starts[row], rows.starts[row + 1])
+                z = _Cursor(panel.tail_lanes, panel.tail_values, panel.tail_starts[lane], panel.tail_starts[lane + 1])
+                totals = {name: Variable(self.carry.constant(0)) for name in self.tiling.sums}
+                for _ in loop(0, x.count + z.count):  # once both rows are used up, the steps add zero
+                    x_column, z_column = x.column(), z.column()
+                    x_value = x.take_if((x_column >= z_column) & (x_column >= 0))
+                    z_value = z.take_if((z_column >= x_column) & (z_column >= 0))
+                    for name, total in totals.items():
+                        total.add(_TERMS[name](x_value, z_value))
+                for name, total in totals.items():
+                    self.carry[self._carry_row(name, at) + lane] = total.get()
+
+
+class _Cursor:
+    """Walks the entries of a sparse row's tail, whose columns are in falling order."""
+
+    def __init__(self, columns: Buffer, values: Buffer, start: Value, stop: Value) -> None:
+        self._columns = columns
+        self._values = values
+        self._at = Variable(start)
+        self._stop = stop
+        self.count = stop - start
+
+    def column(self) -> Value:
+        """The next entry's column, or -1 at the end."""
+        found = Variable(index(-1))
+        with when(self._at.get() < self._stop):
+            found.set(self._columns[self._at.get()])
+        return found.get()
+
+    def take_if(self, condition: Value) -> Value:
+        """Step past the next entry and return its value, or else stay and return zero."""
+        value = Variable(self._values.constant(0))
+        with when(condition):
+            value.set(self._values[self._at.get()])
+            self._at.add(1)
+        return value.get()
+
 
 class Store(_Sweep):
     """``out[row, lane]`` receives each value."""
@@ -236,7 +297,7 @@ class Multiply(_Sweep):
             for i, values in enumerate(tile):
                 products = map(operator.mul, values.split(register), weights)
                 place = ((at + i - self.first) * outputs + output) * register
-                self.partial.add(place, functools.reduce(operator.add, products))
+                self.partial.add(place, _sum_in_pairs(list(products)))
 
     def finish_run(self, segment: Value) -> None:
         register, outputs = self.partial.lanes, self.weights.shape[0]

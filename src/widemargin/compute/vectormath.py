@@ -4,13 +4,12 @@ import math
 
 from numpy.polynomial import Chebyshev, Polynomial
 
+from widemargin.compute.enclosure import EXP_FLUSHED
 from widemargin.compute.simd import Value, minimum, where
 
 _MANTISSA = {32: 23, 64: 52}
 _BIAS = {32: 127, 64: 1023}
 _DEGREE = {32: 5, 64: 10}
-# Smaller results become zero: their products would be denormal, which some processors are slow at.
-_UNDERFLOW = {32: -60.0, 64: -600.0}
 
 
 def _exp_parts(x: Value) -> tuple[Value, Value]:
@@ -30,7 +29,7 @@ def _exp_parts(x: Value) -> tuple[Value, Value]:
 
 def exp(x: Value) -> Value:
     power, rest = _exp_parts(x)
-    return where(x < _UNDERFLOW[x.bits], 0.0, power * (rest + 1))
+    return where(x < EXP_FLUSHED[x.bits], 0.0, power * (rest + 1))
 
 
 def tanh(x: Value) -> Value:

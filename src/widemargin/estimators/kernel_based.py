@@ -24,6 +24,7 @@ from widemargin.compute.memory import require_room
 from widemargin.estimators.base import NON_NEGATIVE, Estimator, in_memory
 from widemargin.gram.base import Gram
 from widemargin.gram.binding import PRECOMPUTED, AnyKernel, bind
+from widemargin.kernels.builtin import is_linear
 from widemargin.models.expansion import Expansion
 from widemargin.models.machine import KernelMachine
 from widemargin.training.distinct import Distinct
@@ -211,7 +212,7 @@ class KernelEstimator(Estimator):
     def coef_(self) -> Any:
         """The weight vector of each score, for the linear kernel only."""
         check_is_fitted(self)
-        if not isinstance(self.kernel_, kernels.Linear):
+        if not is_linear(self.kernel_):
             raise AttributeError("coef_ is only available when using a linear kernel")
         coefficients = self._machine.coefficients.copy()
         (coefficients.data if sp.issparse(coefficients) else coefficients).flags.writeable = False

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from widemargin import kernels
 from widemargin.compute.arrays import Array
 from widemargin.compute.cluster import Shards
 from widemargin.compute.control import Control
@@ -17,6 +16,7 @@ from widemargin.estimators.kernel_based import DEVICE, KernelEstimator
 from widemargin.gram.base import Gram
 from widemargin.gram.design import far_offsets, shifted
 from widemargin.gram.linear import LinearGram
+from widemargin.kernels.builtin import is_linear
 from widemargin.models.machine import KernelMachine
 from widemargin.training.distinct import Distinct
 from widemargin.training.primal import FEWEST_ROWS
@@ -36,12 +36,23 @@ class KernelSVM(KernelEstimator):
     _can_shard = True
     _ignores_shifts = True  # as any model does whose coefficients sum to zero
 
+    @property
+    def _is_standard(self) -> bool:
+        """Whether the problem is one of ours. A subclass's may depend on the rows' number, order or total weight.
+
+        So its rows are not merged or shifted, and its pairs of classes are not stacked.
+        """
+        return type(self)._formulate.__module__.startswith("widemargin.")
+
+    def _distinct(self, X: Any, targets: Array, weights: Array) -> Distinct:
+        return super()._distinct(X, targets, weights) if self._is_standard else Distinct.as_given(weights)
+
     def _bind(self, X: Any, distinct: Distinct, control: Control, largest_problem: int) -> tuple[Gram, Array | None]:
         """Settle the kernel. Return its Gram on the distinct rows, and what was subtracted from them, if anything."""
         control.budget, control.shrinking = budget_bytes(self.cache_size), self.shrinking
         self.kernel_, rows, offsets = self._resolve_kernel(X, distinct), distinct.rows, None
-        if isinstance(self.kernel_, kernels.Linear):
-            offsets = far_offsets(X) if self._ignores_shifts else None
+        if is_linear(self.kernel_):
+            offsets = far_offsets(X) if self._ignores_shifts and self._is_standard else None
             X = X if offsets is None else shifted(X, offsets)
             is_here = self._device is None and not isinstance(X, Shards)
             if is_here and (largest_problem >= FEWEST_ROWS or getattr(self, "C", 0) == float("inf")):

@@ -19,7 +19,7 @@ from widemargin.estimators.kernel_based import KernelEstimator
 from widemargin.estimators.scoring import ScoringMixin
 from widemargin.estimators.targets import Labels, encode
 from widemargin.gram.binding import PRECOMPUTED, bind
-from widemargin.kernels import Linear
+from widemargin.kernels.builtin import is_linear
 from widemargin.models.expansion import Expansion
 from widemargin.models.machine import KernelMachine
 from widemargin.models.report import Certificate, FitReport
@@ -112,7 +112,7 @@ class KernelPerceptron(ScoringMixin, KernelEstimator):
         counts, rows = self.updates_[0], signs.shape[1]
         last = KernelMachine(Expansion(self.kernel_, self._centres_of_machine(), counts.T), counts.sum(axis=1))
         gram = bind(self.kernel_, X, np.arange(rows))  # also refuses values that overflow
-        if isinstance(self.kernel_, Linear):
+        if is_linear(self.kernel_):
             planes = last.coefficients.toarray() if sp.issparse(last.coefficients) else last.coefficients
             return [
                 linear_passes(X, s, np.append(w, b)) for s, w, b in zip(signs, planes, last.intercepts, strict=True)
@@ -142,7 +142,7 @@ class KernelPerceptron(ScoringMixin, KernelEstimator):
         self._absorb(X, updates, visits, tallies)
         status = "converged" if not unfinished else "not_separated" if status == "max_iter" else status
         history = tuple((number + 1, tally / signs.size) for number, tally in enumerate(tallies))
-        values = 0 if isinstance(self.kernel_, Linear) else rows * sum(tallies)
+        values = 0 if is_linear(self.kernel_) else rows * sum(tallies)
         return FitReport(
             float(tallies[-1]), 0.0, float(tallies[-1]), history[-1][1], 0.0, status, len(tallies), 0.0, values, history
         )

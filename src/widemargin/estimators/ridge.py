@@ -25,7 +25,7 @@ from widemargin.estimators.targets import row_weights
 from widemargin.gram.binding import PRECOMPUTED, AnyKernel
 from widemargin.gram.design import Design, far_offsets, shifted
 from widemargin.gram.nystrom import NystromDesign
-from widemargin.kernels import Linear
+from widemargin.kernels.builtin import is_linear
 from widemargin.models.report import Certificate, FitReport
 from widemargin.solvers.leave_one_out import leave_one_out
 from widemargin.solvers.linear.system import LARGEST_FACTOR
@@ -91,7 +91,7 @@ class _Ridge(MultiOutputMixin, RegressorMixin, KernelEstimator):
         centres = self._centres(len(distinct.rows))
         if (
             centres is None
-            and isinstance(self.kernel_, Linear)
+            and is_linear(self.kernel_)
             and not (self._device or isinstance(X, Shards))
             and X.shape[1] <= min(len(distinct.rows), LARGEST_FACTOR)
         ):

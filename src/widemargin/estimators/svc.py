@@ -29,7 +29,7 @@ from widemargin.models.machine import class_pairs
 from widemargin.models.report import Certificate, FitReport
 from widemargin.solvers.formulations import Formulation, HardMargin, NuMargin, SoftMargin, nu_total
 from widemargin.training.binary import summarise
-from widemargin.training.calibration import draw_folds
+from widemargin.training.calibration import as_counts, draw_folds
 from widemargin.training.distinct import Distinct, row_hashes
 from widemargin.training.pairs import PairSplitter, PairsSolution, PairTraining
 
@@ -68,10 +68,11 @@ class _Classifier(ClassifierMixin, KernelSVM):
         weights = distinct.weights * labels.class_weight[codes]
         gram, offsets = self._bind(X, distinct, control, int(np.sort(np.bincount(codes))[-2:].sum()))
         training = PairTraining(gram, codes, weights, labels.present, self._formulate, getattr(self, "nu", 0.0))
+        training.may_stack = self._is_standard
         if previous is not None and previous._was_fitted_on(X) and np.array_equal(previous.classes_, self.classes_):
             training.warm = distinct.gather(previous._coefficients_by_row(len(y))) * self._warm_scale(previous)
         if hasattr(self, "predict_proba"):
-            training.calibration = distinct.weights, draw_folds(codes, check_random_state(self.random_state))
+            training.calibration = as_counts(distinct.weights), draw_folds(codes, check_random_state(self.random_state))
         parts = training.run(control)
         self._lay_out(X, labels, distinct, parts)
         self._unshift(offsets)
@@ -142,7 +143,7 @@ class _Classifier(ClassifierMixin, KernelSVM):
 
     def _winners(self, scores: Array) -> Array:
         if len(self.probA_):
-            return self._probabilities(scores).argmax(axis=1)
+            return (self._probabilities(scores) * self.class_weight_).argmax(axis=1)
         if len(self.classes_) == 2:
             return (scores[:, 0] > 0).astype(np.intp)
         if self.break_ties:
@@ -151,7 +152,10 @@ class _Classifier(ClassifierMixin, KernelSVM):
 
     @blockwise
     def predict(self, X: Any) -> Array:
-        """Return the class with the most votes or, if fitted with ``probability=True``, the most probable."""
+        """Return the class with the most votes.
+
+        If fitted with ``probability=True``, return the one with the largest probability times ``class_weight_``.
+        """
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
         signs_only = not (self.break_ties or len(getattr(self, "probA_", ())))
@@ -241,7 +245,8 @@ class SVC(_Classifier):
     shrinking : bool, default=True
         Whether to set aside rows that look settled. They are checked again before the fit ends.
     probability : bool, default=False
-        Whether to fit probabilities. `predict` then returns the most probable class.
+        Whether to fit probabilities. `predict` then returns the class whose probability, times its class
+        weight, is largest.
     tol : float, default=1e-3
         The largest KKT violation, in float64, that counts as converged.
     cache_size : float, default=200

@@ -10,11 +10,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from widemargin.compute.arrays import Array
 from widemargin.compute.formula import CHI_SQUARED, DOT, MANHATTAN, evaluate
+from widemargin.compute.inputs import minus
 from widemargin.data.model import DataModel
 from widemargin.estimators.base import Estimator
 from widemargin.estimators.linear_base import LinearEstimator
 from widemargin.formats.onnx_builder import Graph, Node
-from widemargin.kernels import Kernel, Linear
+from widemargin.kernels import Kernel
+from widemargin.kernels.builtin import is_linear
+from widemargin.models.expansion import Expansion
 from widemargin.models.machine import class_pairs
 
 
@@ -93,23 +96,23 @@ def _scores(graph: Graph, model: Any, X: Node) -> Node:
     if not isinstance(model.kernel_, Kernel):
         raise ValueError("An ONNX graph cannot hold a precomputed kernel or a Python function.")
     machine = model._machine
-    if isinstance(model.kernel_, Linear):
+    if is_linear(model.kernel_):
         return X @ machine.coefficients.T + machine.intercepts
     if not len(model.support_):
         return X @ np.zeros((model.n_features_in_, len(machine.intercepts))) + machine.intercepts
-    formula, centres = model.kernel_.traced(), model.support_vectors_
-    is_direct = machine.expansion.needs_direct_distances
-    sums = {name: _primitive(graph, name, X, centres, is_direct) for name in formula.primitives or (DOT,)}
+    formula = model.kernel_.traced()
+    sums = {name: _primitive(graph, name, X, machine.expansion) for name in formula.primitives or (DOT,)}
     values = evaluate(formula.shape, sums, formula.numbers, graph) + 0.0 * next(iter(sums.values()))
     return values @ machine.weights_by_score().T + machine.intercepts
 
 
-def _primitive(graph: Graph, name: str, X: Node, centres: Any, is_direct: bool) -> Node:
+def _primitive(graph: Graph, name: str, X: Node, expansion: Expansion) -> Node:
+    centres = expansion.centres
     if name == DOT:
         return X @ centres.T
-    if name not in (MANHATTAN, CHI_SQUARED) and not is_direct:
-        middle = np.zeros(centres.shape[1]) if sp.issparse(centres) else np.median(centres, axis=0)
-        X, centres = X - middle, centres if sp.issparse(centres) else centres - middle
+    if name not in (MANHATTAN, CHI_SQUARED) and not expansion.needs_direct_distances:
+        if expansion.origin is not None:
+            X, centres = X - expansion.origin, minus(centres, expansion.origin)
         norms = np.asarray((centres.multiply(centres) if sp.issparse(centres) else centres**2).sum(axis=1)).ravel()
         return graph.op("Max", graph.sum(X * X, 1, keep=True) + norms - 2.0 * (X @ centres.T), 0.0)
     rows, centres = graph.op("Unsqueeze", X, np.array([1])), graph.op("Identity", centres)
@@ -140,8 +143,9 @@ def _classify(graph: Graph, model: Any, scores: Node, labels: Array) -> None:
         ranking = shown if model.break_ties else votes
     else:
         ranking = scores
+    evidence = ranking + np.log(model.class_weight_) if is_calibrated else ranking
     labels = labels if labels.dtype.kind in "biuf" else labels.astype(str).astype(object)
-    graph.output("label", graph.op("Gather", labels, graph.op("ArgMax", ranking, axis=1, keepdims=0)), labels.dtype)
+    graph.output("label", graph.op("Gather", labels, graph.op("ArgMax", evidence, axis=1, keepdims=0)), labels.dtype)
     graph.output("scores", shown, np.float64, *(classes,) * (classes > 2))
     if hasattr(model, "predict_proba") and (is_calibrated or not hasattr(model, "probA_")):
         graph.output("probabilities", graph.op("Softmax", ranking, axis=1), np.float64, classes)

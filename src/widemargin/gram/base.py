@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 import numpy as np
 
-from widemargin.compute.arrays import FLOAT64, Array, Matrix, round_up
+from widemargin.compute.arrays import FLOAT64, Array, Matrix, inner, round_up
 from widemargin.compute.threads import parallel_map, raise_if_cancelled
 from widemargin.gram.square import WIDTH_MULTIPLE, Square, Workspace, filled_square, mirror_band
 
@@ -44,8 +45,27 @@ class Gram(ABC):
         """Return ``K[rows][:, columns] @ weights`` in float64, without holding that block."""
         return by_blocks(lambda down, across: self.block(rows[down], columns[across]), len(rows), weights)
 
+    def error_bound(self, rows: Array, columns: Array, weights: Array) -> Array:
+        """At most how far each entry of a `matvec` with a vector is from the true one, however it is summed."""
+        if self.dtype != FLOAT64:
+            return np.full(len(rows), np.inf)  # nothing is known of this arithmetic
+        roots = self._root_sensitivity
+        return roots[rows] * (np.finfo(FLOAT64).eps * (len(columns) + 1) * inner(np.abs(weights), roots[columns]))
+
+    @functools.cached_property
+    def _root_sensitivity(self) -> Array:
+        return np.sqrt(self.sensitivity())
+
+    def bounded_matvec(self, rows: Array, columns: Array, weights: Array) -> tuple[Array, Array]:
+        """A `matvec` with a vector, and a worst-case bound on each entry's error."""
+        return self.matvec(rows, columns, weights), self.error_bound(rows, columns, weights)
+
+    def bounded_against(self, rows: Array, Z: Matrix, weights: Array) -> tuple[Array, Array]:
+        """The same for `against`."""
+        return self.against(rows, Z, weights), np.full(len(rows), np.inf)
+
     def against(self, rows: Array, Z: Matrix, weights: Array) -> Array:
-        """The same with the rows of another matrix as the columns. Only a Gram that holds features can."""
+        """A `matvec` with the rows of another matrix as the columns. Only a Gram that holds features can."""
         raise NotImplementedError
 
     def times(self, weights: Array) -> Array:
@@ -102,6 +122,12 @@ class Subset(Gram):
 
     def matvec(self, rows: Array, columns: Array, weights: Array) -> Array:
         return self._whole.matvec(self._rows[rows], self._rows[columns], weights)
+
+    def error_bound(self, rows: Array, columns: Array, weights: Array) -> Array:
+        return self._whole.error_bound(self._rows[rows], self._rows[columns], weights)
+
+    def bounded_matvec(self, rows: Array, columns: Array, weights: Array) -> tuple[Array, Array]:
+        return self._whole.bounded_matvec(self._rows[rows], self._rows[columns], weights)
 
     def square(self, rows: Array, workspace: Workspace) -> Square:
         return self._whole.square(self._rows[rows], workspace)

@@ -15,10 +15,13 @@ from widemargin.compute.arrays import Array, Matrix
 from widemargin.gram.base import Gram, by_blocks
 
 _DIAGONAL_BLOCK = 64
+# A user's function need not be safe for threads, and the fits of a search share it.
+_one_call_at_a_time = threading.RLock()
 
 
 def call_kernel(function: Callable[[Any, Any], Any], left: Any, right: Any, shape: tuple[int, int]) -> Array:
-    values = function(left, right)
+    with _one_call_at_a_time:
+        values = function(left, right)
     values = np.asarray(values.toarray() if sp.issparse(values) else values, dtype=np.float64)
     if values.shape != shape:
         raise ValueError(
@@ -35,7 +38,6 @@ class CalledGram(Gram):
 
     def __init__(self, function: Callable[[Any, Any], Any], X: Any, chosen: Array) -> None:
         self._function, self._X, self._chosen, self.size = function, X, chosen, len(chosen)
-        self._lock = threading.Lock()  # the function need not be safe for threads
         parts = np.array_split(np.arange(self.size), 1 + self.size // _DIAGONAL_BLOCK)
         self._diagonal = np.concatenate([self.block(part, part).diagonal() for part in parts])
 
@@ -49,7 +51,5 @@ class CalledGram(Gram):
         return by_blocks(lambda down, across: self._values(rows[down], Z[across]), len(rows), weights)
 
     def _values(self, rows: Array, Z: Any) -> Array:
-        with self._lock:
-            return call_kernel(
-                self._function, _safe_indexing(self._X, self._chosen[rows]), Z, (len(rows), _num_samples(Z))
-            )
+        own = _safe_indexing(self._X, self._chosen[rows])
+        return call_kernel(self._function, own, Z, (len(rows), _num_samples(Z)))

@@ -17,6 +17,7 @@ import scipy.sparse as sp
 from widemargin.compute import sparse
 from widemargin.compute.arrays import FLOAT64, Array, Matrix, frozen, round_up
 from widemargin.compute.cluster import Shards
+from widemargin.compute.inputs import minus
 from widemargin.compute.layout import Layout
 from widemargin.compute.moments import mirror, upper_moments
 from widemargin.compute.threads import parallel_map, raise_if_cancelled
@@ -226,10 +227,4 @@ def cheapest_design(X: Matrix, *, may_shift: bool) -> tuple[Design, Array | None
 
 
 def shifted(X: Matrix, offsets: Array) -> Matrix:
-    if isinstance(X, Shards):
-        return X.transformed(shifted, offsets)
-    if not sp.issparse(X):
-        return X - offsets
-    result = sp.csr_array(X) - sp.csr_array(np.ones((X.shape[0], 1))) @ sp.csr_array(offsets[None])
-    result.sort_indices()
-    return result
+    return X.transformed(minus, offsets) if isinstance(X, Shards) else minus(X, offsets)

@@ -10,12 +10,12 @@ from scipy.linalg.lapack import dpstrf, dtrtri
 
 from widemargin.compute.arrays import Array
 from widemargin.compute.threads import parallel_map, raise_if_cancelled
+from widemargin.errors import InvalidKernelError
 from widemargin.gram.base import Gram
 from widemargin.gram.design import DenseDesign, Design
 
 _SMALLEST_PIVOT = 1e-11  # of the largest: a centre that adds less is a combination of the others
 _BLOCK_ROWS = 1024
-INVALID_KERNEL = "The kernel is not valid: its matrix has negative eigenvalues. See check_kernel."
 
 
 class NystromDesign(Design):
@@ -28,7 +28,7 @@ class NystromDesign(Design):
         )
         missed = block.diagonal()[order[rank:] - 1] - np.square(factor[:rank, rank:]).sum(axis=0)
         if missed.min(initial=0) < -1e-4 * np.abs(block.diagonal()).max():
-            raise ValueError(INVALID_KERNEL)
+            raise InvalidKernelError
         self.gram, self.centres, self._rows = gram, centres[order[:rank] - 1], np.arange(gram.size)
         self.factor = np.triu(factor[:rank, :rank])
         self.whitening = dtrtri(self.factor)[0] if rank else self.factor

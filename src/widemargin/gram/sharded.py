@@ -31,6 +31,10 @@ def _product(binder: Binder, rough: bool, X: Matrix, rows: Array, centres: Matri
     return own_gram(binder, rough, X, rows).against(np.arange(len(rows)), centres, weights)
 
 
+def _bounded_product(binder: Binder, rough: bool, X: Matrix, rows: Array, centres: Matrix, weights: Array) -> Array:
+    return np.column_stack(own_gram(binder, rough, X, rows).bounded_against(np.arange(len(rows)), centres, weights))
+
+
 def _describe(binder: Binder, X: Matrix, rows: Array) -> tuple[Array, Array, float, float]:
     gram = binder(X, rows, rough_first=True)
     rough = gram.rough()
@@ -101,11 +105,20 @@ class ShardedGram(Gram):
             yield ahead.pop(0), weights[piece]
 
     def matvec(self, rows: Array, columns: Array, weights: Array) -> Array:
-        out, shards = np.zeros((len(rows), *weights.shape[1:])), self.shards
-        found, multiply = (
-            shards.locate(self.chosen[rows]),
-            functools.partial(_product, self.binder, self.dtype == FLOAT32),
-        )
+        return self._sum_steps(_product, rows, columns, weights, np.zeros((len(rows), *weights.shape[1:])))
+
+    def bounded_matvec(self, rows: Array, columns: Array, weights: Array) -> tuple[Array, Array]:
+        if self.dtype == FLOAT64:
+            return super().bounded_matvec(rows, columns, weights)
+        values, errors = self._sum_steps(_bounded_product, rows, columns, weights, np.zeros((len(rows), 2))).T
+        return values, errors
+
+    def _sum_steps(
+        self, product: Callable[..., Array], rows: Array, columns: Array, weights: Array, out: Array
+    ) -> Array:
+        shards = self.shards
+        found = shards.locate(self.chosen[rows])
+        multiply = functools.partial(product, self.binder, self.dtype == FLOAT32)
         if found:
             for step in self.steps(max(len(own) for *_, own in found), columns, weights):
                 futures = [shards.cluster.submit(multiply, shards.parts[n], own, *step, near=n) for n, _, own in found]

@@ -8,9 +8,9 @@ import numpy as np
 
 from widemargin.compute.arrays import FLOAT32, FLOAT64, Array, Matrix, round_up
 from widemargin.compute.jit import address_of
-from widemargin.compute.pairwise import Pairwise, lane_weights
+from widemargin.compute.pairwise import Pairwise, by_sign, lane_weights
 from widemargin.compute.threads import parallel_map
-from widemargin.compute.tiles import Panel, Store, Tiling, compiled_sweep
+from widemargin.compute.tiles import Panel, Rows, Store, Tiling, compiled_sweep
 from widemargin.gram.base import Gram
 from widemargin.gram.square import RowSource, Square, Workspace, lazy_square
 
@@ -55,6 +55,40 @@ class TiledGram(Gram):
             panel, lanes = panel_of(part)
             out += pairwise.multiply(*stream, panel, lane_weights(weights[part], panel, lanes)).reshape(shape)
         return out
+
+    def error_bound(self, rows: Array, columns: Array, weights: Array) -> Array:
+        if self.dtype == FLOAT64:
+            return super().error_bound(rows, columns, weights)
+        table, bins = self._pairwise.error_table, self._pairwise.error_bins
+        return table.by_bin(table.errors, bins[columns], weights)[bins[rows]]
+
+    def bounded_matvec(self, rows: Array, columns: Array, weights: Array) -> tuple[Array, Array]:
+        if self.dtype == FLOAT64:
+            return super().bounded_matvec(rows, columns, weights)
+        pairwise = self._pairwise
+        return self._bounded(rows, pairwise.rows(FLOAT32), columns, pairwise.error_bins[columns], weights)
+
+    def bounded_against(self, rows: Array, Z: Matrix, weights: Array) -> tuple[Array, Array]:
+        if self.dtype == FLOAT64:
+            return super().bounded_against(rows, Z, weights)
+        everyone = np.arange(len(weights))
+        foreign = self._pairwise.foreign_rows(Z, everyone, FLOAT32)
+        return self._bounded(rows, foreign, everyone, self._pairwise.error_table.bins(foreign.norms), weights)
+
+    def _bounded(self, rows: Array, source: Rows, columns: Array, bins: Array, weights: Array) -> tuple[Array, Array]:
+        """Sum the positive and the negative weights apart. Their difference, which the bound needs, is then free."""
+        pairwise, table = self._pairwise, self._pairwise.error_table
+        sums = np.zeros((len(rows), 2))
+        for first in range(0, len(weights), pairwise.panel_capacity):
+            part = slice(first, first + pairwise.panel_capacity)
+            order, segments = by_sign(weights[part])
+            panel, lanes = pairwise.pack(source, columns[part][order], segments)
+            spread = lane_weights(weights[part][order], panel, lanes)
+            sums += pairwise.multiply(pairwise.rows(FLOAT32), rows, panel, spread, segments=2)[..., 0]
+        positive, negative = sums.T
+        own = pairwise.error_bins[rows]
+        errors = table.rates[own] * np.abs(positive - negative) + table.by_bin(table.remainders, bins, weights)[own]
+        return positive + negative, errors
 
     def times(self, weights: Array) -> Array:
         if weights.size > self.size or self.size < 4 * _BAND:

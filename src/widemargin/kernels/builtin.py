@@ -80,3 +80,8 @@ class ChiSquared(Kernel):
 
     def formula(self, pair: Pair) -> Term:
         return (-_gamma(self) * pair.chi_squared).exp()
+
+
+def is_linear(kernel: object) -> bool:
+    """Whether the kernel is ``x.z``, which a subclass of `Linear` with a formula of its own is not."""
+    return isinstance(kernel, Linear) and type(kernel).formula is Linear.formula

@@ -3,22 +3,35 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.utils import _safe_indexing
 
 from widemargin.compute.arrays import FLOAT32, FLOAT64, Array
 from widemargin.compute.device import Device, DevicePairwise
-from widemargin.compute.pairwise import Pairwise, lane_weights
-from widemargin.compute.tiles import Panel
+from widemargin.compute.pairwise import Pairwise, by_sign, lane_weights
+from widemargin.compute.tiles import Panel, Rows
 from widemargin.gram.binding import AnyKernel, require_no_device
 from widemargin.gram.called import call_kernel
 from widemargin.kernels.base import Kernel
 
 _BLOCK_ENTRIES = 1 << 22
-_DEVIATIONS = 16.0  # of rounding error: far beyond any that the tests or a fit's own checks have seen
 _WORTH_SCREENING = 5e-4  # seconds
+
+
+class RoughSums(NamedTuple):
+    """Sums of float32 values. Each is within ``rates[bin] * |sum| + floors[bin, segment, output]`` of the truth."""
+
+    sums: Array  # [row, segment, output]
+    bins: Array  # of each row
+    rates: Array
+    floors: Array
+
+
+class _Packed(NamedTuple):
+    segments: int
+    panels: list[tuple[Panel, Array]]  # each with its lanes' weights
 
 
 class Expansion:
@@ -30,7 +43,6 @@ class Expansion:
     def __init__(self, kernel: AnyKernel, centres: Any, weights: Array, segments: tuple[int, ...] = ()) -> None:
         self.kernel, self.centres, self.weights = kernel, centres, weights
         self.segments = segments or (len(weights),)
-        self._packed: dict[np.dtype, list[tuple[Panel, Array]]] = {}
         self._moved: tuple[Device, Expansion] | None = None
 
     def __reduce__(self) -> Any:
@@ -53,6 +65,12 @@ class Expansion:
         return isinstance(self.kernel, Kernel) and len(self.weights) > 0
 
     @property
+    def origin(self) -> Array | None:
+        """What is subtracted from rows before their norms are taken, if anything."""
+        shift = self._pairwise.layout.shift
+        return shift if shift.any() else None
+
+    @property
     def needs_direct_distances(self) -> bool:
         """Whether a squared distance taken from norms and a dot product would lose too many digits."""
         return self._pairwise.tiling.direct
@@ -71,7 +89,7 @@ class Expansion:
     def sums(self, X: Any, rows: Array) -> Array:
         """Return ``[row, segment, output]`` for ``X[rows]``, in float64."""
         if self._is_tiled:
-            return self._multiply(self._pairwise.foreign_rows(X, rows, FLOAT64), len(rows), FLOAT64)
+            return self._multiply(self._pairwise.foreign_rows(X, rows, FLOAT64), self._packed)
         if not len(self.weights):
             values = np.zeros((len(rows), 0))
         elif callable(self.kernel):
@@ -79,40 +97,50 @@ class Expansion:
             values = call_kernel(self.kernel, _safe_indexing(X, rows), self.centres, shape)
         else:
             values = X[np.ix_(rows, self.centres)]
-        return np.stack([values[:, part] @ self.weights[part] for part in self._parts()], axis=1)
+        return np.stack([values[:, part] @ self.weights[part] for part in _parts(self.segments)], axis=1)
 
-    def rough_sums(self, X: Any, rows: Array) -> tuple[Array, Array, Array]:
-        """The same from float32 values, within ``by_row[row] * by_sum[segment, output]`` of the truth."""
+    def rough_sums(self, X: Any, rows: Array) -> RoughSums:
+        """The same from float32 values. A single segment comes back as two: its positive and its negative weights."""
         stream = self._pairwise.foreign_rows(X, rows, FLOAT32)
-        by_row = np.sqrt(self._pairwise.self_values(stream)[1])
-        return self._multiply(stream, len(rows), FLOAT32), by_row, self._error_by_sum
+        packed, rates, floors = self._rough
+        return RoughSums(self._multiply(stream, packed), self._pairwise.error_table.bins(stream.norms), rates, floors)
 
     @functools.cached_property
-    def _error_by_sum(self) -> Array:
-        terms = self.weights * np.sqrt(self._pairwise.sensitivity)[:, None]
-        # Independent errors add in squares, and those that share a sign add in proportion to the sum.
-        sizes = [_DEVIATIONS / 2 * np.linalg.norm(terms[p], axis=0) + abs(terms[p].sum(0)) for p in self._parts()]
-        return np.finfo(FLOAT32).eps * np.array(sizes)
+    def _rough(self) -> tuple[_Packed, Array, Array]:
+        """The float32 panels, and the rates and floors of their errors."""
+        order, segments = np.arange(len(self.weights)), self.segments
+        if len(segments) == 1:
+            order, segments = by_sign(self.weights[:, 0])
+        table, bins = self._pairwise.error_table, self._pairwise.error_bins[order]
+        parts = [(bins[part], self.weights[order[part]].T) for part in _parts(segments)]
+        # Only where a sum's weights have one sign is its size the sum of its terms' sizes.
+        has_one_sign = not any(((weights > 0).any(axis=1) & (weights < 0).any(axis=1)).any() for _, weights in parts)
+        rates, rest = (table.rates, table.remainders) if has_one_sign else (np.zeros(len(table.rates)), table.errors)
+        floors = np.stack([table.by_bin(rest, own, weights) for own, weights in parts], axis=1)
+        return self._pack(order, segments, FLOAT32), rates, floors
 
-    def _parts(self) -> list[slice]:
-        ends = np.cumsum(self.segments).tolist()
-        return [slice(end - size, end) for end, size in zip(ends, self.segments, strict=True)]
+    @functools.cached_property
+    def _packed(self) -> _Packed:
+        return self._pack(np.arange(len(self.weights)), self.segments, FLOAT64)
 
-    def _multiply(self, stream: Any, count: int, dtype: np.dtype) -> Array:
-        if dtype not in self._packed:
-            self._packed[dtype] = self._pack(dtype)
-        rows, segments = np.arange(count), len(self.segments)
-        parts = (self._pairwise.multiply(stream, rows, *packed, segments) for packed in self._packed[dtype])
+    def _multiply(self, stream: Rows, packed: _Packed) -> Array:
+        rows = np.arange(len(stream.norms))
+        parts = (self._pairwise.multiply(stream, rows, *panel, packed.segments) for panel in packed.panels)
         return functools.reduce(np.add, parts)
 
-    def _pack(self, dtype: np.dtype) -> list[tuple[Panel, Array]]:
-        packed, ends, capacity = [], np.cumsum((0, *self.segments)), self._pairwise.panel_capacity
-        for first in range(0, len(self.weights), capacity):
-            which = np.arange(first, min(first + capacity, len(self.weights)))
-            segments = tuple(np.diff(ends.clip(first, first + capacity)).tolist())
-            panel, lanes = self._pairwise.panel(which, dtype, segments)
-            packed.append((panel, lane_weights(self.weights[which], panel, lanes)))
-        return packed
+    def _pack(self, order: Array, segments: tuple[int, ...], dtype: np.dtype) -> _Packed:
+        panels, ends, capacity = [], np.cumsum((0, *segments)), self._pairwise.panel_capacity
+        for first in range(0, len(order), capacity):
+            which = order[first : first + capacity]
+            sizes = tuple(np.diff(ends.clip(first, first + capacity)).tolist())
+            panel, lanes = self._pairwise.panel(which, dtype, sizes)
+            panels.append((panel, lane_weights(self.weights[which], panel, lanes)))
+        return _Packed(len(segments), panels)
+
+
+def _parts(segments: tuple[int, ...]) -> list[slice]:
+    ends = np.cumsum(segments).tolist()
+    return [slice(end - size, end) for end, size in zip(ends, segments, strict=True)]
 
 
 class DeviceExpansion(Expansion):
@@ -127,5 +155,5 @@ class DeviceExpansion(Expansion):
 
     def sums(self, X: Any, rows: Array) -> Array:
         values, queries = self._values, self._values.upload(X[rows])
-        parts = [np.arange(part.start, part.stop) for part in self._parts()]
+        parts = [np.arange(part.start, part.stop) for part in _parts(self.segments)]
         return np.stack([values.multiply(queries, values.take(part), self.weights[part]) for part in parts], axis=1)

@@ -15,8 +15,12 @@ from widemargin.compute.arrays import Array
 from widemargin.compute.device import Device
 from widemargin.compute.jit import jit
 from widemargin.compute.pairwise import require_finite
-from widemargin.kernels.builtin import Linear
-from widemargin.models.expansion import Expansion
+from widemargin.kernels.builtin import is_linear
+from widemargin.models.expansion import Expansion, RoughSums
+
+_MOST_DOUBT = 0.45  # float32 takes a little under half of float64's time, so with more doubt the screen is a loss
+_TRIAL_ROWS = 64  # screened first, to see how much doubt there is
+_WORTH_A_TRIAL = 1e7  # kernel values, which take twenty times as long as the trial
 
 
 @functools.cache
@@ -36,6 +40,39 @@ def _pair_up(sums: Array, scores: Array) -> None:
                 pair += 1
 
 
+@jit
+def _judge_votes(rough: RoughSums, intercepts: Array, scores: Array, in_doubt: Array, votes: Array) -> None:
+    """A label is beyond doubt if every pair is, or if one class's sure votes beat all that any other could get."""
+    sums, classes = rough.sums, rough.sums.shape[1]
+    sure, possible = votes[0], votes[1]
+    for row in range(len(sums)):
+        rate, floors = rough.rates[rough.bins[row]], rough.floors[rough.bins[row]]
+        for c in range(classes):
+            sure[c], possible[c] = 0, classes - 1
+        pair = open_pairs = 0
+        is_finite = True
+        for first in range(classes):
+            for second in range(first + 1, classes):
+                ours, theirs = sums[row, first, second - 1], sums[row, second, first]
+                score = ours + theirs + intercepts[pair]
+                error = rate * (abs(ours) + abs(theirs)) + floors[first, second - 1] + floors[second, first]
+                wins, loses = score > error, score < -error
+                sure[first] += wins
+                sure[second] += loses
+                possible[first] -= loses
+                possible[second] -= wins
+                open_pairs += not (wins | loses)
+                is_finite &= abs(score) < np.inf
+                scores[row, pair] = score
+                pair += 1
+        most_sure = contenders = 0
+        for c in range(classes):
+            most_sure = max(most_sure, sure[c])
+        for c in range(classes):
+            contenders += possible[c] >= most_sure
+        in_doubt[row] = not is_finite or (open_pairs > 0 and contenders > 1)
+
+
 @dataclass
 class KernelMachine:
     """With many classes the centres are grouped by class, and have one weight for each other class."""
@@ -45,7 +82,7 @@ class KernelMachine:
 
     def on(self, device: Device | None) -> KernelMachine:
         """This machine on a GPU. A linear one stays where it is, as its prediction needs no kernel values."""
-        if device is None or isinstance(self.expansion.kernel, Linear):
+        if device is None or is_linear(self.expansion.kernel):
             return self
         return KernelMachine(self.expansion.on(device), self.intercepts)
 
@@ -84,25 +121,23 @@ class KernelMachine:
 
     def _scores(self, X: Any, rows: Array) -> Array:
         with np.errstate(over="ignore", invalid="ignore"):
-            if isinstance(self.expansion.kernel, Linear):
+            if is_linear(self.expansion.kernel):
                 scores = (X if len(rows) == X.shape[0] else X[rows]) @ self._hyperplanes
                 scores = scores.toarray() if sp.issparse(scores) else scores
             else:
                 scores = self._combine(self.expansion.sums(X, rows))
         return require_finite(scores + self.intercepts)
 
-    def _screened_scores(self, X: Any, rows: Array) -> Array:
+    def _screen(self, X: Any, rows: Array) -> tuple[Array, Array]:
+        """Return scores from float32 values, and mark the rows whose label they leave in doubt."""
         with np.errstate(all="ignore"):
-            sums, by_row, by_sum = self.expansion.rough_sums(X, rows)
-            scores, error = self._combine(sums) + self.intercepts, by_row[:, None] * self._combine(by_sum)
-            unsure = ~(np.abs(scores) > error) | np.isinf(scores)
-        doubtful = np.flatnonzero(unsure.any(axis=1))
-        if len(doubtful):
-            scores[doubtful] = self._scores(X, rows[doubtful])
-        return scores
+            rough = self.expansion.rough_sums(X, rows)
+        scores, in_doubt = np.empty((len(rows), len(self.intercepts))), np.empty(len(rows), np.bool_)
+        _judge_votes(rough, self.intercepts, scores, in_doubt, np.empty((2, rough.sums.shape[1]), np.int64))
+        return scores, in_doubt
 
     def _batches(self, X: Any) -> list[Array]:
-        linear = isinstance(self.expansion.kernel, Linear)
+        linear = is_linear(self.expansion.kernel)
         count, size = (
             _num_samples(X),
             (1 << 22) // len(self.intercepts) + 1 if linear else self.expansion.batch_size,
@@ -114,8 +149,18 @@ class KernelMachine:
         return np.concatenate([finish(self._scores(X, rows)) for rows in self._batches(X)])
 
     def signs(self, X: Any, finish: Callable[[Array], Array]) -> Array:
-        """The same for a ``finish`` that reads only signs, so float32 serves for rows clear of a boundary."""
-        batches = self._batches(X)
-        if isinstance(self.expansion.kernel, Linear) or not self.expansion.is_worth_screening(len(batches[0])):
+        """The same for a ``finish`` that only counts votes, so float32 serves for rows clear of a boundary."""
+        count = _num_samples(X)
+        if is_linear(self.expansion.kernel) or not self.expansion.is_worth_screening(count):
             return self.scores(X, finish)
-        return np.concatenate([finish(self._screened_scores(X, rows)) for rows in batches])
+        if count > 10 * _TRIAL_ROWS and count * len(self.expansion.weights) > _WORTH_A_TRIAL:
+            in_doubt = self._screen(X, np.arange(0, count, count // _TRIAL_ROWS))[1]
+            if in_doubt.mean() > _MOST_DOUBT:
+                return self.scores(X, finish)
+        return np.concatenate([finish(self._screened_scores(X, rows)) for rows in self._batches(X)])
+
+    def _screened_scores(self, X: Any, rows: Array) -> Array:
+        scores, in_doubt = self._screen(X, rows)
+        if in_doubt.any():
+            scores[in_doubt] = self._scores(X, rows[in_doubt])
+        return scores

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 from sklearn.pipeline import Pipeline
-from sklearn.utils import check_array, column_or_1d
+from sklearn.utils import _safe_indexing, check_array, column_or_1d
 
 from widemargin.compute.arrays import Array
 from widemargin.plot.style import INK, axes, colour, marker, plain
@@ -30,6 +30,20 @@ class _Slice:
         self.columns = [names.index(f) if f in names else f for f in features]
         self.names, self.points = [plain(names[column]) for column in self.columns], self.rows[:, self.columns]
         self.is_whole = len(features) == len(names)
+        self.is_training_set = self._holds_the_support_vectors(X)
+
+    def _holds_the_support_vectors(self, X: Any) -> bool:
+        """Whether ``support_`` numbers these rows, and not others that are just as many."""
+        if not hasattr(self.final, "free_support_") or self.final.shape_fit_[0] != len(self.rows):
+            return False
+        if not len(self.final.support_):
+            return True
+        rows = _safe_indexing(X, self.final.support_)
+        for _, step in self.model.steps[:-1] if isinstance(self.model, Pipeline) else ():
+            rows = step.transform(rows) if hasattr(step, "transform") else rows
+        rows, vectors = (check_array(part, accept_sparse="csr") for part in (rows, self.final.support_vectors_))
+        # A transformer's rounding can depend on the batch.
+        return bool(abs(rows - vectors).max() <= 1e-6 * abs(vectors - vectors[[0] * rows.shape[0]]).max())
 
     def span(self, axis: int) -> Array:
         low, high = self.points[:, axis].min(), self.points[:, axis].max()
@@ -42,7 +56,7 @@ class _Slice:
 
     def mark_support(self, ax: Any, points: Array) -> None:
         """Ring the support vectors, if these are the training rows."""
-        if hasattr(self.final, "free_support_") and self.final.shape_fit_[0] == len(points):
+        if self.is_training_set:
             for name, shape, style in (("free", "o", "-"), ("bounded", "s", ":")):
                 if len(rows := getattr(self.final, f"{name}_support_")):
                     ring = {"facecolors": "none", "edgecolors": INK, "linewidths": 0.9, "linestyles": style}
@@ -101,7 +115,7 @@ def regression(model: Any, X: Any, y: Any, *, feature: Any = 0, ax: Any = None) 
     ax.scatter(view.points, targets, s=14, color=colour(0), label="data")
     ax.plot(line, fitted, color=INK, label="fit")
     width = getattr(view.final, "epsilon", 0.0)
-    if hasattr(view.final, "nu") and view.final.shape_fit_[0] == len(targets) and len(view.final.free_support_):
+    if hasattr(view.final, "nu") and view.is_training_set and len(view.final.free_support_):
         width = np.abs(targets - model.predict(X))[view.final.free_support_].mean()  # they lie on the tube
     if width:
         ax.fill_between(line, fitted - width, fitted + width, color=colour(1), alpha=0.3, linewidth=0, label="tube")

@@ -26,7 +26,8 @@ from widemargin.compute.memory import budget_bytes
 from widemargin.compute.threads import parallel_map
 from widemargin.estimators.kernel_svm import KernelSVM
 from widemargin.estimators.targets import row_weights
-from widemargin.kernels import Kernel, Linear
+from widemargin.kernels import Kernel
+from widemargin.kernels.builtin import is_linear
 from widemargin.search.folds import Data, Fold, Part, split_off_model
 
 # The first of these that varies is the one along which a chain runs, in rising order.
@@ -187,7 +188,7 @@ class Trials:
         kernel = probe._resolve_kernel(X, probe._distinct(X, np.zeros(len(weights)), weights))
         if state.get("formula") != kernel.traced():
             state["formula"], state["inputs"] = kernel.traced(), None
-            if not isinstance(kernel, Linear) and fold.values().pays_for(kernel):
+            if not is_linear(kernel) and fold.values().pays_for(kernel):
                 state["inputs"] = {
                     name: fold.values().matrix(kernel, p.rows, train.rows) for name, p in fold.parts.items()
                 }

@@ -28,6 +28,7 @@ _MOST_REFINEMENTS = 4
 _MOST_IDLE_ROUNDS = 8
 _CRAWL = 1e-10  # of the gain so far
 _PIVOT_SHARE = 0.1  # of the work so far that is risked on pivoting, and more as SMO drags on
+_NEGLIGIBLE = 1e-6  # of the tolerance: a score with a smaller error is as good as recomputed
 _VANISHING = 1e-13  # squared distance between the classes, as a share of the kernel's size
 
 
@@ -66,7 +67,7 @@ class _Decomposition:
         self.work, self.pivot_at, self.smo_rate = 0.0, 0.01, math.inf
         self.gained, self.is_near_limit = 0.0, False
         if start.known is not None:
-            self.ledger.resume(start.known.beta, start.known.scores)
+            self.ledger.resume(start.known)
         self.ledger.wake(start.active if control.shrinking else None)
 
     @np.errstate(over="ignore", invalid="ignore")  # an unbounded problem overflows, which a round then reports
@@ -77,13 +78,13 @@ class _Decomposition:
         ledger = self.ledger
         if status not in ("converged", "precision_limit"):
             ledger.wake()
-        elif ledger.is_rough and self.control.certified:
-            # The violation is exact already. Make the objectives so too, where that costs next to nothing.
-            support = self.problem.by_row(self.beta).nonzero()[0]
-            if len(support) ** 2 * ledger.exact.seconds_per_value < 0.1 * self.work:
-                ledger.recompute(support)
+            if self.control.certified:
+                ledger.verify(_NEGLIGIBLE * self._survey()[1])
+        if self.control.certified:
+            ledger.sharpen_objective()
         self.control.report(1.0 if status == "converged" else 0.0)
-        return Point(self.beta, ledger.scores, status, self.iterations, ledger.kernel_values, self.history)
+        cost = self.iterations, ledger.kernel_values, self.history
+        return Point(self.beta, ledger.scores, status, *cost, errors=ledger.errors)
 
     def _survey(self) -> tuple[float, float]:
         """Return the violation among the active rows, and how much of it `tol` allows."""
@@ -150,13 +151,12 @@ class _Decomposition:
             ledger.wake()
             if self._survey()[0] > plausible and not self._is_stuck():
                 return ""
-        violation, allowed = self._survey()
-        trusted = not ledger.is_rough and violation + DEVIATIONS * ledger.noise() <= allowed
-        if trusted or not self.control.certified:
+        if not self.control.certified:
             return "converged"
-        ledger.verify()
+        negligible = _NEGLIGIBLE * self._survey()[1]
+        ledger.verify(negligible)
         violation, allowed = self._survey()
-        floor = 2 * ledger.least_noise()
+        floor = 2 * (ledger.least_noise() + negligible)
         if violation + floor <= allowed:
             return "converged"
         self.refinements += 1

@@ -14,9 +14,10 @@ import numpy as np
 from widemargin.compute import blas
 from widemargin.compute.arrays import Array
 from widemargin.compute.control import Control
+from widemargin.errors import InvalidKernelError
 from widemargin.gram.base import Gram
 from widemargin.gram.design import DenseDesign
-from widemargin.gram.nystrom import INVALID_KERNEL, NystromDesign, spread_centres
+from widemargin.gram.nystrom import NystromDesign, spread_centres
 from widemargin.solvers.cg import Operator, conjugate_gradients
 from widemargin.solvers.linear.loss import Loss, Response
 from widemargin.solvers.linear.newton import line_search
@@ -82,7 +83,7 @@ class KernelNewton:
                 self._product(descent, descent),
             )
             if min(distance, self._product(function, function)) < -1e-7 * abs(primal):
-                raise ValueError(INVALID_KERNEL)
+                raise InvalidKernelError
             if not np.isfinite(primal + distance):
                 raise ValueError("The scores overflow float64 and are not finite. Scale the data, or lower C.")
             gap = abs(distance) / 2 / primal + float(np.square(descent[-1]).sum() / loss.costs.sum() / primal)

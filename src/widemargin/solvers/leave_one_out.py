@@ -16,8 +16,8 @@ from widemargin.compute.control import Control
 from widemargin.compute.jit import jit
 from widemargin.compute.lapack import on_symmetric
 from widemargin.compute.threads import in_slices
+from widemargin.errors import InvalidKernelError
 from widemargin.gram.base import Gram
-from widemargin.gram.nystrom import INVALID_KERNEL
 from widemargin.solvers.ridge import Ridge, interruptibly, weighted_matrix
 
 
@@ -54,7 +54,7 @@ def leave_one_out(gram: Gram, ridge: Ridge, alphas: Array, control: Control) -> 
     basis, diagonal, band = interruptibly(_tridiagonalise, weighted_matrix(gram, root), control)
     least, most = (eigvalsh_tridiagonal(diagonal, band, "i", (end, end))[0] for end in (0, size - 1))
     if least < -max(1e-10 * most, alphas.min() / 2):
-        raise ValueError(INVALID_KERNEL)
+        raise InvalidKernelError
     if alphas.min() < 1e-14 * most:
         raise ValueError(f"alpha={alphas.min():g} is lost in rounding. Keep alphas above {2e-14 * most:.0e}.")
     sides = basis @ (root * np.hstack([ridge.targets - ridge.mean(ridge.targets), np.ones_like(root)]))

@@ -1,6 +1,6 @@
 """Keeps the scores ``K beta``: current for the active rows, and caught up in one batch for the rest.
 
-It also knows how far rounding may have carried them, and can put right the ones that matter.
+It also keeps a worst-case bound on the error of each, and can put right the ones that matter.
 """
 
 from __future__ import annotations
@@ -9,11 +9,11 @@ import numpy as np
 
 from widemargin.compute.arrays import FLOAT64, Array, inner
 from widemargin.gram.base import Gram
-from widemargin.solvers.problem import Problem
+from widemargin.solvers.problem import Point, Problem
 
 DEVIATIONS = 6.0  # rounding errors add up like a random walk, and this many deviations are allowed for
-_HEADROOM = 4.0  # over the largest error that `verify` sees
-_SPOT_CHECKS = 64
+_SPOT_CHECKS = 64  # support vectors whose true errors stand for those of the rest
+_OBJECTIVE_ACCURACY = 1e-5  # the share of the objective by which float32 scores may move it
 
 
 def rounding_spread(beta: Array, sensitivity: Array, dtype: np.dtype, travel: float = 0.0) -> float:
@@ -34,6 +34,7 @@ class Ledger:
     def __init__(self, exact: Gram, gram: Gram, problem: Problem, beta: Array) -> None:
         self.exact, self.gram, self.problem, self.beta = exact, gram, problem, beta
         self.scores = np.zeros(problem.rows)
+        self.errors = np.zeros(problem.rows)
         self.active = np.arange(0)
         self.kernel_values = 0
         self._sensitivity = exact.sensitivity()
@@ -55,15 +56,21 @@ class Ledger:
         """At most how many kernel values `wake` needs."""
         return (self.problem.rows - len(self.active)) * int(np.count_nonzero(self.beta))
 
-    def resume(self, beta: Array, scores: Array) -> None:
+    def resume(self, known: Point) -> None:
         """Adopt known scores, before the first `wake`."""
-        self.scores[:] = scores
-        self._dormant = [(np.arange(self.problem.rows), self.problem.by_row(beta))]
+        self.scores[:] = known.scores
+        self.errors[:] = known.errors
+        self._dormant = [(np.arange(self.problem.rows), self.problem.by_row(known.beta))]
 
-    def _product(self, gram: Gram, rows: Array, coefficients: Array) -> Array:
-        columns = coefficients.nonzero()[0]
-        self.kernel_values += len(rows) * len(columns)
-        return gram.matvec(rows, columns, coefficients[columns])
+    def _add_product(self, rows: Array, columns: Array, weights: Array) -> None:
+        if len(rows) and len(columns):
+            self.kernel_values += len(rows) * len(columns)
+            self._add(rows, *self.gram.bounded_matvec(rows, columns, weights))
+
+    def _add(self, rows: Array, effect: Array, errors: Array) -> None:
+        scores = self.scores[rows] + effect
+        self.scores[rows] = scores
+        self.errors[rows] += errors + np.finfo(FLOAT64).eps * np.abs(scores)
 
     def wake(self, wanted: Array | None = None) -> None:
         """Bring all dormant rows up to date, or those marked in ``wanted``."""
@@ -74,10 +81,14 @@ class Ledger:
                 self._dormant.append((rows[~wanted[rows]], then))
                 rows = rows[wanted[rows]]
             change = now - then
-            if np.count_nonzero(change) < np.count_nonzero(now):
-                self.scores[rows] += self._product(self.gram, rows, change)
-            else:
-                self.scores[rows] = self._product(self.gram, rows, now)
+            is_afresh = np.count_nonzero(change) >= np.count_nonzero(now)
+            if is_afresh:
+                self.scores[rows] = self.errors[rows] = 0
+                change = now
+            columns = change.nonzero()[0]
+            self._add_product(rows, columns, change[columns])
+            if is_afresh and not self.is_rough:
+                self.errors[rows] = 0
             woken.append(rows)
         self.active = np.sort(np.concatenate(woken)) if self._dormant else np.arange(self.problem.rows)
 
@@ -89,15 +100,22 @@ class Ledger:
         """Record that the coefficients of ``rows`` moved. ``effect`` on the active scores may be known."""
         self._travel += inner(change * change, self._sensitivity[rows])
         if effect is None:
-            self.kernel_values += len(self.active) * len(rows)
-            effect = self.gram.matvec(self.active, rows, change)
-        self.scores[self.active] += effect
+            self._add_product(self.active, rows, change)
+        else:
+            self._add(self.active, effect, self.gram.error_bound(self.active, rows, change))
 
     def recompute(self, rows: Array) -> Array:
         """Make some scores exact, and return how far off they were."""
-        exact = self._product(self.exact, rows, self.problem.by_row(self.beta))
-        error, self.scores[rows] = np.abs(exact - self.scores[rows]), exact
-        return error
+        if not len(rows):
+            return np.zeros(0)
+        coefficients = self.problem.by_row(self.beta)
+        support = coefficients.nonzero()[0]
+        self.kernel_values += len(rows) * len(support)
+        exact = self.exact.matvec(rows, support, coefficients[support])
+        drift = self.scores[rows] - exact
+        self.scores[rows] = exact
+        self.errors[rows] = 0
+        return drift
 
     def restart_exactly(self) -> None:
         """Forget the scores, and with them their errors, and go on in float64."""
@@ -118,24 +136,33 @@ class Ledger:
         """The same for a score that is computed afresh in float64."""
         return self._spread(FLOAT64, 0.0) * self._typical_sensitivity**0.5
 
-    def verify(self) -> None:
-        """Recompute in float64 each score that, allowing for rounding, could decide the KKT violation."""
-        problem, epsilon = self.problem, np.finfo(self.gram.dtype).eps
-        # The model takes every kernel value to be as large as the diagonal, so start below it and measure.
-        allowance = self._spread(self.gram.dtype, self._travel) * np.sqrt(self._sensitivity)
-        allowance += 4 * epsilon * np.abs(self.scores)
+    def verify(self, negligible: float) -> None:
+        """Recompute each score that, at its worst, could decide the KKT violation, unless its error is negligible."""
+        problem = self.problem
+        errors = np.where(np.isfinite(self.errors), self.errors, np.inf)
+        if errors.max() <= negligible:
+            return
+        low, high = problem.gradient(self.scores + errors), problem.gradient(self.scores - errors)
         rises, falls = self.beta < problem.upper, self.beta > problem.lower
-        while True:
-            low, high = problem.gradient(self.scores + allowance), problem.gradient(self.scores - allowance)
-            doubt = np.zeros(len(low), np.bool_)
-            for group in range(len(problem.sums)):
-                up, down = rises & (problem.group == group), falls & (problem.group == group)
-                doubt |= up & (high >= np.where(up, low, -np.inf).max())
-                doubt |= down & (low <= np.where(down, high, np.inf).min())
-            doubt[:: 1 + problem.rows // _SPOT_CHECKS] = True
-            rows = np.flatnonzero(doubt.reshape(-1, problem.rows).any(axis=0) & (allowance > 0))
-            worst = (self.recompute(rows) / allowance[rows]).max(initial=0)
-            if worst * _HEADROOM <= 1:
-                return
-            allowance[rows] = 0
-            allowance *= 2 * _HEADROOM * worst
+        doubt = np.zeros(len(low), np.bool_)
+        for group in range(len(problem.sums)):
+            up, down = rises & (problem.group == group), falls & (problem.group == group)
+            doubt |= up & (high >= np.where(up, low, -np.inf).max())
+            doubt |= down & (low <= np.where(down, high, np.inf).min())
+        self.recompute(np.flatnonzero(doubt.reshape(-1, problem.rows).any(axis=0) & (errors > negligible)))
+
+    def sharpen_objective(self) -> None:
+        """Recompute the support vectors' scores, if a sample's true errors say that they would move the objective.
+
+        The objective decides no status and no label, so an estimate will do here.
+        """
+        coefficients = self.problem.by_row(self.beta)
+        inexact = np.flatnonzero((coefficients != 0) & (self.errors != 0))
+        objective = inner(self.problem.target, self.beta) - inner(coefficients, self.scores) / 2
+        allowed = _OBJECTIVE_ACCURACY * abs(objective)
+        if inner(np.abs(coefficients[inexact]), self.errors[inexact]) <= allowed:
+            return
+        sample = inexact[:: 1 + len(inexact) // _SPOT_CHECKS].copy()
+        terms = coefficients[sample] * self.recompute(sample)
+        if DEVIATIONS * np.sqrt(len(inexact) * np.mean(terms**2)) / 2 > allowed:
+            self.recompute(inexact[self.errors[inexact] != 0])

@@ -65,6 +65,7 @@ class Point:
     kernel_values: int = 0
     history: list[tuple[int, float]] = field(default_factory=list)
     direct: Any = None  # the `Direct` that found it, whose kernel values a related problem can use
+    errors: Array | float = 0.0  # at most how far each score is from one computed afresh in float64
 
     def after(self, earlier: Point) -> Point:
         """Count in what an earlier stage cost."""

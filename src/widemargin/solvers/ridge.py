@@ -19,9 +19,10 @@ from widemargin.compute.control import Control
 from widemargin.compute.memory import require_room
 from widemargin.compute.pairwise import require_finite
 from widemargin.compute.threads import in_background
+from widemargin.errors import InvalidKernelError
 from widemargin.gram.base import Gram
 from widemargin.gram.design import Design
-from widemargin.gram.nystrom import INVALID_KERNEL, NystromDesign, spread_centres
+from widemargin.gram.nystrom import NystromDesign, spread_centres
 from widemargin.gram.square import Workspace
 from widemargin.models.report import Certificate
 from widemargin.solvers.cg import Operator, conjugate_gradients
@@ -194,17 +195,24 @@ class _DualSolver:
         return gram.times(coefficients)
 
     def _correction(self, residual: Array) -> Array:
-        ridge, found, control = self.ridge, self.found, self.control
-        if self.is_direct:
-            self.precondition = self.precondition or self._balanced(self._factorisation())
-            found.iterations += 1
+        if not self.is_direct:
+            try:
+                return self._iterate(residual)
+            except InvalidKernelError:  # conjugate gradients need a valid kernel, and the closed form does not
+                self.is_direct, self.precondition = True, None
+        self.precondition = self.precondition or self._balanced(self._factorisation())
+        self.found.iterations += 1
+        with blas.single_threaded():
             return self.precondition(residual)
+
+    def _iterate(self, residual: Array) -> Array:
+        ridge, found, control = self.ridge, self.found, self.control
         first = found.certificate.kkt_violation
 
         def product(direction: Array) -> Array:
             image = self._product(self.fast, direction)
             if np.vdot(direction, image) < -0.5 * ridge.alpha * np.vdot(direction, direction / ridge.weights):
-                raise ValueError(INVALID_KERNEL)
+                raise InvalidKernelError
             image += ridge.alpha * direction / ridge.weights
             return image - ridge.mean(image)
 
@@ -225,7 +233,8 @@ class _DualSolver:
         """Restrict an inverse to coefficients that sum to zero."""
         if not self.ridge.fit_intercept:
             return inverse
-        lift = inverse(np.ones((self.gram.size, 1)))
+        with blas.single_threaded():
+            lift = inverse(np.ones((self.gram.size, 1)))
 
         def restricted(target: Array) -> Array:
             free = inverse(target)
@@ -235,7 +244,8 @@ class _DualSolver:
 
     def _factorisation(self) -> Operator:
         size, root = self.gram.size, np.sqrt(self.ridge.weights)
-        require_room(32.0 * size**2, f"An exact fit of {size:,} rows with alpha=0", "Use a positive alpha.")
+        what = f"An exact fit of {size:,} rows with alpha=0, or with a kernel that is not valid,"
+        require_room(32.0 * size**2, what, "Use a positive alpha and a valid kernel.")
         self.found.kernel_values += size**2 // 2
         matrix = weighted_matrix(self.gram, root)
         matrix += self.ridge.fit_intercept * matrix.diagonal().mean() / self.ridge.weights.mean() * root * root.T
@@ -246,7 +256,10 @@ class _DualSolver:
             if factor.diagonal().min() ** 2 > 1e-13 * scale:
                 return lambda target: root * scipy.linalg.lapack.dpotrs(factor, root * target)[0]
         except np.linalg.LinAlgError:
-            pass  # singular, or the kernel is not valid: the closed form may still exist
+            # Singular, or the kernel is not valid. The closed form may still exist.
+            lower_upper, pivots, _ = interruptibly(scipy.linalg.lapack.dgetrf, matrix, self.control)
+            if scipy.linalg.lapack.dgecon(lower_upper, np.abs(matrix).sum(axis=0).max())[0] > 1e-13:
+                return lambda target: root * scipy.linalg.lapack.dgetrs(lower_upper, pivots, root * target)[0]
         values, vectors = interruptibly(np.linalg.eigh, matrix, self.control)
         sound = np.abs(values) > 1e-15 * size**0.5 * np.abs(values).max()
         values, vectors = values[sound, None], vectors[:, sound] * root
@@ -269,8 +282,9 @@ class _DualSolver:
 
 def interruptibly(factorise: Callable[[Array], Any], matrix: Array, control: Control) -> Any:
     """Run one long LAPACK call, on as many threads as the fit may use, while Ctrl-C and the bar still work."""
+    # Threads change BLAS's rounding, and gain little on a small matrix.
     # OpenBLAS's threaded Cholesky has been seen to crash on 16,000 rows.
-    with blas.for_this_fit() if len(matrix) <= _LARGEST_DIRECT else blas.single_threaded():
+    with blas.for_this_fit() if _ALWAYS_DIRECT < len(matrix) <= _LARGEST_DIRECT else blas.single_threaded():
         if len(matrix) <= _ALWAYS_DIRECT:
             return factorise(matrix)
         return in_background(lambda: factorise(matrix), lambda: control.report(0.0, "factorising"))

@@ -39,13 +39,13 @@ class Rounds:
         self.beta, self.rounds = self.spent.beta, 0
 
     def run(self) -> Point:
-        scores = None
-        while scores is None:
+        reached = None
+        while reached is None:
             with contextlib.suppress(_LostStateError):
-                scores = self._descend()
+                reached = self._descend()
             self.start = Start(self.beta)  # a second attempt rebuilds the scores from the coefficients
         rest = self.control.part(0.05, max_iter=self.control.max_iter - self.spent.iterations)
-        finish = Start(self.beta, known=Point(self.beta, scores))
+        finish = Start(self.beta, known=reached)
         return decomposition.solve(self.exact, self.problem, finish, rest).after(self.spent)
 
     def _ask(self, method: str, arguments: list[tuple[Any, ...]]) -> list[Any]:
@@ -102,8 +102,8 @@ class Rounds:
         self.dormant = {}
         return self._survey(woken=True)
 
-    def _descend(self) -> Array | None:
-        """Return every row's score at the end, or None if float32 proves too coarse."""
+    def _descend(self) -> Point | None:
+        """Return the point at the end, with every row's score, or None if float32 proves too coarse."""
         problem, control, spent, sensitivity = self.problem, self.control, self.spent, self.exact.sensitivity()
         self._place()
         extremes, idle = self._survey(), 0
@@ -125,12 +125,15 @@ class Rounds:
             elif self.dormant:
                 extremes = self._wake()
             else:
-                scores = np.empty(problem.rows)
-                for (_, places, _), own in zip(
-                    self.homes, self._ask("all_scores", [()] * len(self.homes)), strict=True
-                ):
-                    scores[places] = own
-                return scores
+                return self._collected()
+
+    def _collected(self) -> Point:
+        scores, errors = np.empty((2, self.problem.rows))
+        for (_, places, _), own in zip(self.homes, self._ask("all_scores", [()] * len(self.homes)), strict=True):
+            scores[places], errors[places] = own
+        if self.start.known is not None:
+            errors += self.start.known.errors
+        return Point(self.beta, scores, errors=errors)
 
     def _classes_touch(self, extremes: Array) -> bool:
         """Whether every gradient has all but vanished. The finish decides what that means."""

@@ -33,6 +33,7 @@ class Shard:
         self.X, self.rows, self.problem = X, rows, Problem._make([*map(np.array, problem[:5]), *problem[5:]])
         self.beta, self.scores, self.batches, self.calls = beta.copy(), scores.copy(), batches.copy(), 0
         self._bind = bind
+        self.errors = np.zeros(len(scores))  # the most that rounding here has added to each score
 
     @functools.cached_property
     def _gram(self) -> Gram:
@@ -51,7 +52,9 @@ class Shard:
         """Update a batch's scores. With ``news``, go on to a survey, which saves a trip."""
         members = self._members(batch)
         if len(members):
-            self.scores[members] += self._gram.against(members, centres, weights)
+            effect, errors = self._gram.bounded_against(members, centres, weights)
+            self.scores[members] += effect
+            self.errors[members] += errors
         return self.survey(*news) if news else None
 
     def survey(self, variables: Array, values: Array, woken: bool) -> tuple[Array, int]:
@@ -77,8 +80,8 @@ class Shard:
             active = chosen[np.sort(np.unique(chosen, return_index=True)[1])]
         return active, self.scores[active], self.X[self.rows[active]], dropped
 
-    def all_scores(self) -> Array:
-        return self.scores
+    def all_scores(self) -> tuple[Array, Array]:
+        return self.scores, self.errors
 
 
 def call(shard: Shard, calls: int, method: str, *arguments: Any) -> list[Any] | None:

@@ -91,10 +91,9 @@ def _solve_growing(gram: Gram, problem: Problem, control: Control) -> Point:
             break
     if size == problem.rows and point.status not in ("max_iter", "max_time"):
         return point
-    coefficients = problem.by_row(beta)
-    support = np.flatnonzero(coefficients)
-    scores = fast.matvec(np.arange(problem.rows), support, coefficients[support])
-    sampled = Point(beta, scores, point.status, 0, len(scores) * len(support)).after(spent)
+    sampled = solve(gram, problem, Start(beta), control.part(0.0, max_iter=0)).after(spent)  # only scores it
+    if sampled.status != "converged":
+        sampled.status = point.status
     if size < problem.rows:
         return sampled
     return min(point, sampled, key=lambda p: certificate(problem, p, multipliers(problem, p)).primal_objective)

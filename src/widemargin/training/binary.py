@@ -10,6 +10,7 @@ import numpy as np
 
 from widemargin.compute.arrays import Array, inner
 from widemargin.compute.control import Control
+from widemargin.compute.pairwise import require_finite
 from widemargin.gram.base import Gram
 from widemargin.gram.linear import LinearGram
 from widemargin.models.report import Certificate, FitReport
@@ -61,12 +62,14 @@ def _conclude(formulation: Formulation, point: Point) -> Solution:
     problem = formulation.problem
     factor, intercept = formulation.model(point)
     coefficients, scores = problem.by_row(point.beta) * factor, point.scores * factor
+    require_finite(scores)
     support = coefficients.nonzero()[0]
+    bounds = np.where(coefficients > 0, problem.by_row(problem.upper), -problem.by_row(problem.lower))
     proof = formulation.certify(coefficients, scores, intercept)
     return Solution(
         support,
         coefficients[support],
-        (problem.upper[support] - problem.lower[support]) * factor,  # the same for a row's twin variable
+        bounds[support] * factor,
         intercept,
         inner(coefficients, scores),
         proof,

@@ -59,6 +59,11 @@ def fit_sigmoid(scores: Array, signs: Array, weights: Array) -> tuple[float, flo
     return slope / scale, offset - slope * centre / scale
 
 
+def as_counts(weights: Array) -> Array:
+    """Platt's smoothing adds one row to each class, which would drown weights that sum to 1, say. So scale those up."""
+    return weights / min(1.0, weights.mean())
+
+
 def draw_folds(labels: Array, random: np.random.RandomState) -> Array:
     """Deal each class's rows to the folds. A class with too few rows is never held out, and gets -1."""
     folds = np.empty(len(labels), np.int64)

@@ -95,6 +95,12 @@ class Distinct:
         firsts, member_weights = np.flatnonzero(~repeats), weights[members]
         return cls(members[firsts], np.add.reduceat(member_weights, firsts), members, firsts, member_weights)
 
+    @classmethod
+    def as_given(cls, weights: Array) -> Distinct:
+        """Every row, in the caller's order."""
+        everyone = np.arange(len(weights))
+        return cls(everyone, weights, everyone, everyone, weights)
+
     def share_out(self, which: Array, coefficients: Array, bound: Array) -> tuple[Array, ...]:
         """Deal distinct rows' coefficients to their members, filling each to its share of ``bound`` in turn.
 

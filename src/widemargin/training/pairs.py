@@ -98,6 +98,7 @@ class PairTraining:
     nu: float = 0.0  # that of `formulate`, if it has one
     warm: Array | None = None  # coefficients to start from, as ``[row, column]``
     calibration: tuple[Array, Array] | None = None  # each row's weight without its class's, and its fold
+    may_stack: bool = True  # whether `formulate` treats each row on its own, so that pairs can go end to end
 
     def run(self, control: Control) -> list[PairsSolution]:
         """Solve the pairs, largest first."""
@@ -126,6 +127,8 @@ class PairTraining:
         return [one for some in parallel_map(solve, groups, at_once) for one in some]
 
     def _can_stack(self, largest: int, control: Control) -> bool:
+        if not self.may_stack:
+            return False
         is_soft = not isinstance(self.formulate(np.array([1.0, -1.0]), np.ones(2)), HardMargin)
         small = largest <= _MOST_STACKED_ROWS and is_small(largest, self.gram)
         return is_soft and small and control.max_iter == np.inf and self.gram.movable_square(1) is not None
@@ -183,7 +186,11 @@ class PairTraining:
         levels, (violations, hidden) = multipliers_of(stack), violations_of(stack, self.gram.sensitivity()[rows])
         factors, intercepts = formulation.model_at(levels)
         has_margins = not self.nu or (np.diff(levels) > 0).all()
-        if not (has_margins and ((violations + hidden) * factors.clip(min=1) < control.tol).all()):
+        if not (
+            has_margins
+            and np.isfinite(stack.scores).all()
+            and ((violations + hidden) * factors.clip(min=1) < control.tol).all()
+        ):
             return None
         owner, sigmoids = (
             np.arange(len(pairs.numbers)).repeat(np.diff(borders)),
