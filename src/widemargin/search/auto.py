@@ -37,10 +37,11 @@ class Axis:
 
 
 def _axes(trials: Trials) -> list[Axis]:
-    model, part = split_off_model(trials.estimator)[1], trials.first_fold().parts["train"]
+    model = split_off_model(trials.estimator)[1]
+    rows, targets = trials.first_fold().rows_for_the_model()
     parameters, axes = model.get_params(), []
     if "C" in parameters:
-        scale = float(np.std(np.asarray(part.y, np.float64))) if is_regressor(model) else 1.0
+        scale = float(np.std(np.asarray(targets, np.float64))) if is_regressor(model) else 1.0
         axes.append(Axis("C", scale or 1.0, (0, 3, 6), (-12, 15)))
     elif "nu" in parameters:
         axes.append(Axis("nu", 0.5, (0, -1, -2), (-7, 0.5)))
@@ -48,7 +49,7 @@ def _axes(trials: Trials) -> list[Axis]:
         axes.append(Axis("alpha", 1.0, (0, -3, -6), (-18, 12)))
     width = "kernel__gamma" if "kernel__gamma" in parameters else "gamma"
     if width != "gamma" or parameters.get("kernel") in ("rbf", "poly", "sigmoid", "laplacian", "chi2"):
-        X = canonical(check_array(part.X, **MATRIX_FORMAT))
+        X = canonical(check_array(rows, **MATRIX_FORMAT))
         axes.append(Axis(width, scaled_gamma(X, np.arange(X.shape[0]), np.ones(X.shape[0])), (0, -2, 2, -4), (-14, 12)))
     if not axes:
         raise ValueError(f"param_grid='auto' finds nothing to tune in {model!r}. Pass a grid.")

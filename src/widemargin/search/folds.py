@@ -25,12 +25,18 @@ def split_off_model(estimator: Any) -> tuple[Any, Any]:
     return estimator[:-1] if len(estimator) > 1 else None, estimator[-1]
 
 
+def can_share_work(estimator: Any) -> bool:
+    """Whether we know all that ``fit`` does, so that its steps can be taken apart. A subclass's may do anything."""
+    if isinstance(estimator, Pipeline) and (type(estimator) is not Pipeline or estimator.transform_input):
+        return False
+    model = split_off_model(estimator)[1]
+    return type(model).__module__.startswith("widemargin.")
+
+
 @dataclass
 class Part:
-    raw: Any
     X: Any  # as the model sees it
     y: Any
-    score_parameters: dict[str, Any]
     rows: Array  # in the fold's `SharedValues`
 
 
@@ -59,9 +65,24 @@ class Fold:
                 self.parts = self._prepared()
         return self
 
+    def raw(self, name: str) -> tuple[Any, Any]:
+        """A new copy of the "train" or "test" rows and targets, which a step is then free to change in place."""
+        train, test = self._data.splits[self._number]
+        rows, columns = (train, None) if name == "train" else (test, train)
+        return _safe_split(self._estimator, self._data.X, self._data.y, rows, columns)
+
+    def _rows(self, name: str) -> Array:
+        train, test = self._data.splits[self._number]
+        return np.asarray(train if name == "train" else test)
+
+    def all_fit_parameters(self) -> dict[str, Any]:
+        return _check_method_params(self._data.X, self._data.fit_parameters, self._rows("train"))
+
+    def score_parameters(self, name: str) -> dict[str, Any]:
+        return _check_method_params(self._data.X, self._data.score_parameters, self._rows(name))
+
     def _prepared(self) -> dict[str, Part]:
-        data, (train, test) = self._data, self._data.splits[self._number]
-        parameters, parts = _check_method_params(data.X, data.fit_parameters, train), {}
+        parameters = self.all_fit_parameters()
         steps, prefix = split_off_model(self._estimator)[0], ""
         if isinstance(self._estimator, Pipeline):
             prefix = f"{self._estimator.steps[-1][0]}__"
@@ -69,18 +90,24 @@ class Fold:
         self.fit_parameters = {
             name.removeprefix(prefix): parameters.pop(name) for name in list(parameters) if name.startswith(prefix)
         }
-        for name, rows, columns in (("train", train, None), ("test", test, train)):
-            X = raw = (split := _safe_split(self._estimator, data.X, data.y, rows, columns))[0]
-            if self.steps is not None:
-                X = (
-                    self.steps.fit_transform(raw, split[1], **parameters)
-                    if name == "train"
-                    else self.steps.transform(raw)
-                )
-                rows = np.arange(len(rows)) + len(train) * (name == "test")
-            scoring = _check_method_params(data.X, data.score_parameters, train if name == "train" else test)
-            parts[name] = Part(raw, X, split[1], scoring, np.asarray(rows))
-        return parts
+        train, test = (Part(*self.raw(name), self._rows(name)) for name in ("train", "test"))
+        if self.steps is not None:
+            train.X = self.steps.fit_transform(train.X, train.y, **parameters)
+            test.X = self.steps.transform(test.X)
+            train.rows, test.rows = np.split(np.arange(len(train.rows) + len(test.rows)), [len(train.rows)])
+        return {"train": train, "test": test}
+
+    def rows_for_the_model(self) -> tuple[Any, Any]:
+        """The training rows and targets as the last step gets them, from a pipeline that may also resample them."""
+        if can_share_work(self._estimator):
+            return self.prepare().parts["train"].X, self.parts["train"].y
+        X, y = self.raw("train")
+        for _, step in clone(self._estimator).steps[:-1] if isinstance(self._estimator, Pipeline) else ():
+            if hasattr(step, "fit_resample"):
+                X, y = step.fit_resample(X, y)
+            elif hasattr(step, "fit_transform"):
+                X = step.fit_transform(X, y)
+        return X, y
 
     def values(self) -> SharedValues:
         """Without preprocessing all folds have the same features, and so share one set of values."""

@@ -26,9 +26,9 @@ from widemargin.compute.memory import budget_bytes
 from widemargin.compute.threads import parallel_map
 from widemargin.estimators.kernel_svm import KernelSVM
 from widemargin.estimators.targets import row_weights
-from widemargin.kernels import Kernel
+from widemargin.kernels import RBF, ChiSquared, Kernel, Laplacian, Linear
 from widemargin.kernels.builtin import is_linear
-from widemargin.search.folds import Data, Fold, Part, split_off_model
+from widemargin.search.folds import Data, Fold, can_share_work, split_off_model
 
 # The first of these that varies is the one along which a chain runs, in rising order.
 _PATH_NAMES = ("C", "nu", "epsilon", "gamma")
@@ -46,7 +46,17 @@ class Candidate:
 
 def _identity(parameters: dict[str, Any], names: Iterable[str]) -> tuple[Any, ...]:
     plain = (str, Real, type(None))
-    return tuple((n, parameters[n] if isinstance(parameters[n], plain) else id(parameters[n])) for n in sorted(names))
+    values = ((name, parameters[name]) for name in sorted(names))
+    # The type counts, as scikit-learn often takes 1 for a count and 1.0 for a share.
+    return tuple((name, type(value), value if isinstance(value, plain) else id(value)) for name, value in values)
+
+
+def _ignores_its_start(model: Any) -> bool:
+    """Whether any start leads to the same model. A limit, or a kernel with local optima, makes the start count."""
+    kernel = getattr(model, "kernel", "linear")
+    is_convex = kernel in ("linear", "rbf", "laplacian", "chi2") or (kernel == "poly" and model.coef0 >= 0)
+    is_convex = is_convex or type(kernel) in (Linear, RBF, Laplacian, ChiSquared)
+    return is_convex and (model.max_iter == -1 or (not hasattr(model, "kernel") and model.max_iter >= 100))
 
 
 def _sees_only_predictions(scorer: Any) -> bool:
@@ -77,7 +87,7 @@ class Trials:
         return self.candidates[-1]
 
     def first_fold(self) -> Fold:
-        return self._fold(Candidate({}, self.estimator), 0).prepare()
+        return self._fold(Candidate({}, self.estimator), 0)
 
     def is_complete(self, candidate: Candidate) -> bool:
         return len(candidate.results) == len(self.data.splits)
@@ -100,7 +110,7 @@ class Trials:
         self._is_sharing = (
             len(candidates) > 1 and 32 * rows**2 <= self.control.budget and _sees_only_predictions(self.scorer)
         )
-        self._is_sharing &= self.control.deadline == np.inf or not self.prefix
+        self._is_sharing &= not self.prefix or (self.control.deadline == np.inf and not self.with_train_scores)
         own = min(budget_bytes(getattr(split_off_model(self.estimator)[1], "cache_size", 200)), 16 * rows**2)
         at_once = (self.control.budget - 16 * rows**2 * self._is_sharing) // (own + 8 * rows**2 * self._is_sharing)
 
@@ -112,7 +122,9 @@ class Trials:
                 if not users[task[0]]:
                     task[0].release(keep_rows=rows * width <= _SMALL_FOLDS)
 
-        parallel_map(run, tasks, max(1, at_once) if rows**2 * (width + 16) > _LEAST_PARALLEL_WORK else 1)
+        is_large = rows**2 * (width + 16) > _LEAST_PARALLEL_WORK
+        is_ours = all(can_share_work(c.estimator) for c in candidates)  # a user's own fit need not be safe for threads
+        parallel_map(run, tasks, max(1, at_once) if is_large and is_ours else 1)
 
     def _fold(self, candidate: Candidate, number: int) -> Fold:
         names = [name for name in candidate.parameters if not name.startswith(self.prefix)]
@@ -149,23 +161,40 @@ class Trials:
         self.control.part(share).report(1.0, f"best {self._best:.4g}" if self._best > -np.inf else "")
 
     def _trial(self, fold: Fold, candidate: Candidate, seconds: float, state: dict[str, Any]) -> dict[str, Any] | None:
-        started, model = time.perf_counter(), copy.copy(split_off_model(candidate.estimator)[1])
-        model.max_time, model.verbose = min(seconds, 1e30 if model.max_time is None else model.max_time), False
+        started = time.perf_counter()
+        is_shared = can_share_work(candidate.estimator)
+        whole = candidate.estimator if is_shared else clone(candidate.estimator)
+        model = split_off_model(whole)[1]
+        if is_shared:
+            model = copy.copy(model)
+            if isinstance(getattr(model, "random_state", None), np.random.RandomState):
+                model.random_state = copy.deepcopy(model.random_state)  # each fit draws the same, as a clone would
+        previous = state.get("previous") if is_shared and _ignores_its_start(model) else None
+        if seconds < np.inf:
+            model.max_time = min(seconds, np.inf if model.max_time is None else model.max_time)
         names = ["test", "train"][: 1 + self.with_train_scores]
         try:
-            inputs = self._inputs(fold.prepare(), model, state)
-            model._fit_quietly(
-                inputs["train"], fold.parts["train"].y, previous=state.get("previous"), **fold.fit_parameters
-            )
+            if is_shared:
+                inputs = self._inputs(fold.prepare(), model, state)
+                model._fit_quietly(inputs["train"], fold.parts["train"].y, previous=previous, **fold.fit_parameters)
+            else:
+                whole.fit(*fold.raw("train"), **fold.all_fit_parameters())
         except Exception:
             if self.error_score == "raise":
                 raise
             return self.blank(self.error_score) | {"fit_error": traceback.format_exc()}
-        if model.fit_report_.status == "max_time" and self.control.seconds_left <= 0.1 * seconds:
+        status = model.fit_report_.status if hasattr(model, "fit_report_") else "converged"
+        if status == "max_time" and self.control.seconds_left <= 0.1 * seconds < np.inf:
             return None
-        self.unconverged += [model] * (model.fit_report_.status != "converged" and not self.unconverged)
+        if is_shared and status != "converged" and not self.unconverged:
+            self.unconverged.append(model)
         state["previous"], fitted = model, time.perf_counter()
-        result = {f"{name}_scores": self._scored(model, fold, fold.parts[name], inputs[name]) for name in names}
+        result = {
+            f"{name}_scores": self._scored(model, fold, name, inputs[name])
+            if is_shared
+            else self._score(whole, fold, name, *fold.raw(name))
+            for name in names
+        }
         return result | {"fit_time": fitted - started, "score_time": time.perf_counter() - fitted, "fit_error": None}
 
     def blank(self, score: float) -> dict[str, Any]:
@@ -179,7 +208,15 @@ class Trials:
         is_formula = isinstance(model, KernelSVM) and (
             isinstance(model.kernel, Kernel | str) and model.kernel != "precomputed"
         )
-        if not (self._is_sharing and is_formula) or np.shape(train.X)[1:] < (100,):
+        # These options look at the rows themselves, or cannot take a precomputed kernel.
+        needs_rows = (
+            getattr(model, "probability", False) is True
+            or getattr(model, "device", None) not in (None, "cpu")
+            or (isinstance(weights := getattr(model, "class_weight", None), dict) and not all(weights.values()))
+        )
+        if not (self._is_sharing and is_formula and _ignores_its_start(model)) or needs_rows:
+            return plain
+        if np.shape(train.X)[1:] < (100,):
             return plain
         probe = copy.copy(model)
         probe._validate_params()
@@ -195,7 +232,13 @@ class Trials:
         model.kernel = "precomputed" if state["inputs"] else model.kernel
         return state["inputs"] or plain
 
-    def _scored(self, model: Any, fold: Fold, part: Part, X: Any) -> Any:
-        if self.prefix and not _sees_only_predictions(self.scorer):
-            model, X = Pipeline([*(fold.steps.steps if fold.steps else []), (self.prefix[:-2], model)]), part.raw
-        return _score(model, X, part.y, self.scorer, part.score_parameters, self.error_score)
+    def _scored(self, model: Any, fold: Fold, name: str, X: Any) -> Any:
+        """Score a model that was fitted on the fold's prepared rows, of which ``X`` is the part of this ``name``."""
+        # A step's fit_transform may differ from its transform, so training rows go through the steps again.
+        if self.prefix and (not _sees_only_predictions(self.scorer) or (name == "train" and fold.steps is not None)):
+            whole = Pipeline([*(fold.steps.steps if fold.steps else []), (self.prefix[:-2], model)])
+            return self._score(whole, fold, name, *fold.raw(name))
+        return self._score(model, fold, name, X, fold.parts[name].y)
+
+    def _score(self, model: Any, fold: Fold, name: str, X: Any, y: Any) -> Any:
+        return _score(model, X, y, self.scorer, fold.score_parameters(name), self.error_score)

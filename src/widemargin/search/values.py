@@ -24,11 +24,19 @@ class SharedValues:
     def __init__(self, X: Matrix) -> None:
         self._X, self._everyone, self._lock = X, np.arange(X.shape[0]), threading.Lock()
         self._primitives: dict[str, Array] = {}
+        self._verdicts: dict[Formula, bool] = {}
 
     def pays_for(self, kernel: Kernel) -> bool:
-        pairwise = Pairwise(kernel.traced(), self._X, self._everyone[:: 1 + len(self._everyone) // 600])
+        formula = kernel.traced()
+        if formula not in self._verdicts:
+            self._verdicts[formula] = self._judge(formula)
+        return self._verdicts[formula]
+
+    def _judge(self, formula: Formula) -> bool:
+        pairwise = Pairwise(formula, self._X, self._everyone)  # one far row can make distances cancel
         dear = pairwise.seconds_per_value(FLOAT64) > 2 * DEAR
-        return dear and pairwise.allows_rough and len(pairwise.formula.primitives) == 1
+        is_recentred = pairwise.layout.places is not None and len(pairwise.layout.shift) > 0
+        return dear and pairwise.allows_rough and not is_recentred and len(pairwise.formula.primitives) == 1
 
     def _primitive(self, name: str) -> Array:
         with self._lock:
