@@ -21,6 +21,14 @@ def noisy(rows=120, features=4, classes=2, seed=0):
     return random.normal(size=(rows, features)) + centres, y
 
 
+def one_signal(rows, features, classes=2, seed=0):
+    """Standard normal rows, labelled by the first feature plus standard normal noise."""
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(rows, features))
+    signal = X[:, 0] + random.normal(size=rows)
+    return X, np.digitize(signal, np.quantile(signal, np.arange(1, classes) / classes))
+
+
 def wavy(rows=100, features=3, seed=0):
     random = np.random.default_rng(seed)
     X = random.normal(size=(rows, features))

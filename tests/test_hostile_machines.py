@@ -49,7 +49,7 @@ def test_an_install_and_a_home_where_nothing_can_be_written(tmp_path):
     for blocked in (*(init.with_name("__pycache__") for init in package.rglob("__init__.py")), tmp_path / "home"):
         blocked.touch()
     assert str(package) in output_of(start(_FIT, PYTHONPATH=str(tmp_path), HOME=str(tmp_path / "home")))
-    assert not list(tmp_path.rglob("*.nbi"))
+    assert not list(tmp_path.rglob("*.nbc"))
 
 
 def test_two_processes_compile_at_once_and_a_third_reads_their_cache(tmp_path):

@@ -74,6 +74,7 @@ class ErrorTable:
         """``table @ totals``, for ``errors`` or ``remainders``, and ``weights[..., row]`` on rows of these ``bins``."""
         # A weight that underflows is off by the smallest float32, and so is a product.
         sizes = np.abs(weights) + self._underflow / Precision.of(FLOAT32).roundoff
+        totals: Array
         if weights.ndim == 1:
             totals = np.bincount(bins, sizes, len(self.rates))
         else:

@@ -46,7 +46,7 @@ class Layout:
 
     head: int
     cost: float
-    shift: Array  # subtracted from the rows, unless it is empty; for the columns that are mostly one value, it is that value
+    shift: Array  # subtracted from the rows, unless it is empty: each column's usual value
     sparse: bool = False
     places: Array | None = None  # the new number of each column of a sparse matrix
     tail: int = 0

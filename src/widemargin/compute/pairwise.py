@@ -108,7 +108,8 @@ class Pairwise:
             apart = 0.0 if self.tiling.direct else 2 * nudge
             change = np.abs(value(squares * (1 + nudge), apart) - diagonal)
             if DOT in self.formula.primitives:  # a saturating kernel is steepest at zero
-                change = np.maximum(change, np.abs(value(squares * nudge, 0.0) - value(0.0, 0.0)))
+                at_zero = np.abs(value(squares * nudge, 0.0) - value(0.0 * squares, 0.0))
+                change = np.maximum(change, np.where(np.isfinite(at_zero), at_zero, 0.0))
             return diagonal, np.abs(diagonal) + change * (growth / nudge)
 
     def rows(self, dtype: np.dtype) -> Rows:

@@ -69,7 +69,7 @@ class DataModel:
 
         labels = [label_text(label) for label in getattr(model, "classes_", np.empty(0)).tolist()]
         if not hasattr(model, "feature_names_in_"):
-            return cls(model, labels=labels)
+            return cls(model, labels=labels, first_feature=getattr(model, "first_feature_", 1))
         columns = [Column(name, at) for at, name in enumerate(model.feature_names_in_)]
         target = Column("", len(columns), [" ".join(label.lower().split()) for label in labels])
         model.__dict__.pop("feature_names_in_")

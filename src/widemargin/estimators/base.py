@@ -23,7 +23,8 @@ from widemargin.compute import threads
 from widemargin.compute.cluster import is_lazy
 from widemargin.compute.control import Control, running
 from widemargin.compute.device import is_on_device, to_host
-from widemargin.compute.inputs import MATRIX_FORMAT, canonical, with_width
+from widemargin.compute.inputs import MATRIX_FORMAT, MOST_FEATURES, canonical, with_width
+from widemargin.estimators.integrity import require, require_array
 from widemargin.models.report import Certificate, FitReport
 
 POSITIVE = Interval(Real, 0, None, closed="neither")
@@ -96,6 +97,7 @@ class Estimator(BaseEstimator, ABC):
         self._validate_params()
         draft = object.__new__(type(self))
         draft.__dict__.update({name: v for name, v in vars(self).items() if not (afresh and is_fitted_name(name))})
+        draft.__dict__.pop("_built", None)
         limits = {"tol": getattr(self, "tol", 0.0), "max_iter": self.max_iter if self.max_iter >= 0 else np.inf}
         name, verbose = type(self).__name__, bool(self.verbose)
         with running(name, n_jobs=self.n_jobs, max_time=self.max_time, verbose=verbose, **limits) as control:
@@ -110,6 +112,20 @@ class Estimator(BaseEstimator, ABC):
 
     def _restore(self) -> None:
         pass
+
+    def _check_attributes(self) -> None:
+        """Raise unless the fitted attributes make a model. They may have come from a file, or been edited."""
+        width = getattr(self, "n_features_in_", 1)
+        require(isinstance(width, Integral) and 0 < int(width) <= MOST_FEATURES, self, "n_features_in_ is no count")
+        if hasattr(self, "feature_names_in_"):
+            require_array(self, "feature_names_in_", "OU", (width,))
+            require(all(isinstance(name, str) for name in self.feature_names_in_), self, "a feature's name is no text")
+        if hasattr(self, "fit_report_"):
+            require(isinstance(self.fit_report_, FitReport), self, "fit_report_ is no report")
+
+    def _adopt_edits(self) -> None:
+        """Make any edit to a fitted attribute take effect, or raise."""
+        self._check_attributes()
 
     @abstractmethod
     def _certify(self, X: Any, y: Any, sample_weight: Any) -> Certificate: ...
@@ -145,10 +161,11 @@ class Estimator(BaseEstimator, ABC):
 
     def _widened(self, width: int) -> Self:
         """A copy for which the new features were always zero. They still count in a distance, as in LIBSVM."""
+        self._adopt_edits()
         wider = copy.copy(self)
         wider.n_features_in_ = width
         for name in {"support_vectors_", "planes_", "coef_"} & vars(self).keys():
-            if (matrix := getattr(self, name)) is not None:
+            if (matrix := vars(self)[name]) is not None:
                 padded = with_width(np.atleast_2d(matrix) if isinstance(matrix, np.ndarray) else matrix, width)
                 setattr(wider, name, padded if name != "planes_" else padded.toarray())
         wider._restore()

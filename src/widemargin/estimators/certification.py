@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_is_fitted
 
@@ -21,7 +22,8 @@ _SHARED_ATTRIBUTES = (
 def certify(model: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Certificate:
     """Recompute a model's objectives, duality gap and KKT violation in float64.
 
-    Only the model's public attributes and the data are used, and nothing that the solver kept.
+    Only the model's public attributes and the data are used, and nothing that the solver kept. A sample of the
+    kernel values is checked against the kernel's formula in plain NumPy, and a mismatch raises ``RuntimeError``.
 
     Parameters
     ----------
@@ -49,4 +51,8 @@ def _adopt(theirs: Any, X: Any) -> Estimator:
         ours.support_vectors_ = _safe_indexing(X, theirs.support_)
     elif theirs.kernel in NAMED_KERNELS:
         ours.kernel_ = NAMED_KERNELS[theirs.kernel](theirs._gamma, theirs.degree, theirs.coef0)
+    if hasattr(theirs, "classes_"):
+        ours.present_classes_ = np.ones(len(theirs.classes_), np.bool_)
+        ours.probA_ = ours.probB_ = np.empty(0)
+    ours._restore()
     return ours

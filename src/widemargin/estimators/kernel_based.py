@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from numbers import Integral, Real
@@ -19,12 +19,15 @@ from widemargin import kernels
 from widemargin.compute.arrays import Array
 from widemargin.compute.cluster import Shards, connected, is_lazy
 from widemargin.compute.device import Device
-from widemargin.compute.inputs import MATRIX_FORMAT
+from widemargin.compute.inputs import MATRIX_FORMAT, canonical
 from widemargin.compute.memory import require_room
 from widemargin.estimators.base import NON_NEGATIVE, Estimator, in_memory
+from widemargin.estimators.edits import Built, is_matrix
+from widemargin.estimators.integrity import NUMBERS, WHOLE, require, require_array
 from widemargin.gram.base import Gram
 from widemargin.gram.binding import PRECOMPUTED, AnyKernel, bind
 from widemargin.kernels.builtin import is_linear
+from widemargin.models.audit import audit
 from widemargin.models.expansion import Expansion
 from widemargin.models.machine import KernelMachine
 from widemargin.training.distinct import Distinct
@@ -54,9 +57,9 @@ class KernelEstimator(Estimator):
     }
     kernel_: AnyKernel
     support_: Array
-    support_vectors_: Any
     dual_coef_: Any
     intercept_: Array
+    planes_: Array | None
     _can_shard = False
     _device: Device | None = None  # only while fitting
 
@@ -146,8 +149,8 @@ class KernelEstimator(Estimator):
             self.support_vectors_ = X[support].astype(np.float64, copy=False)
         else:
             self.support_vectors_ = _safe_indexing(X, support)
-        is_sparse = sp.issparse(self.support_vectors_) and not is_function(self.kernel)
-        self.dual_coef_ = type(self.support_vectors_)(weights) if is_sparse else weights
+        is_sparse = sp.issparse(self._vectors) and not is_function(self.kernel)
+        self.dual_coef_ = type(self._vectors)(weights) if is_sparse else weights
 
     def _dense_dual_coef(self) -> Array:
         return self.dual_coef_.toarray() if sp.issparse(self.dual_coef_) else np.asarray(self.dual_coef_)
@@ -162,28 +165,115 @@ class KernelEstimator(Estimator):
     def _segments(self) -> tuple[int, ...]:
         return ()
 
+    @property
+    def support_vectors_(self) -> Any:
+        """The rows that ``dual_coef_`` weighs."""
+        if "support_vectors_" not in vars(self):
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute 'support_vectors_'")
+        built = vars(self).get("_built")
+        if built is not None and self._vectors is built.vectors and is_matrix(built.vectors):
+            # The caller may edit them in place. Until then, predictions need not compare such a large array.
+            self.__dict__["support_vectors_"] = built.vectors.copy()
+        return self._vectors
+
+    @support_vectors_.setter
+    def support_vectors_(self, vectors: Any) -> None:
+        self.__dict__["support_vectors_"] = vectors
+
+    @property
+    def _vectors(self) -> Any:
+        """``support_vectors_``, for our own use, which is only to read."""
+        return vars(self)["support_vectors_"]
+
     def _centres_of_machine(self) -> Any:
-        return self.support_ if self.kernel_ == PRECOMPUTED else self.support_vectors_
+        return self.support_.copy() if self.kernel_ == PRECOMPUTED else self._vectors
+
+    def _score_count(self) -> int:
+        return 1
+
+    def _check_attributes(self) -> None:
+        super()._check_attributes()
+        kernel, scores = self.kernel_, self._score_count()
+        require(callable(kernel) or (isinstance(kernel, str) and kernel == PRECOMPUTED), self, "kernel_ is no kernel")
+        require_array(self, "support_", WHOLE, (None,))
+        require_array(self, "intercept_", NUMBERS, (scores,))
+        count, shape = len(self.support_), self.shape_fit_
+        require(
+            isinstance(shape, tuple) and shape and all(isinstance(n, Integral) for n in shape), self, "bad shape_fit_"
+        )
+        require(self.support_.min(initial=0) >= 0, self, "support_ has a negative row number")
+        self._check_dual_coef(count, scores)
+        if isinstance(kernel, kernels.Kernel):
+            kernel.traced()
+            require_array(self, "support_vectors_", NUMBERS, (count, self.n_features_in_), may_be_sparse=True)
+        elif kernel == PRECOMPUTED:
+            require(self.support_.max(initial=0) < self.n_features_in_, self, "support_ is past the training rows")
+        if vars(self).get("planes_") is not None:
+            require_array(self, "planes_", NUMBERS, (scores, self.n_features_in_))
+        if hasattr(self, "shift_"):
+            require_array(self, "shift_", NUMBERS, (None,))
+            require(len(self.shift_) <= self.n_features_in_, self, "shift_ is longer than the rows")
+
+    def _check_dual_coef(self, count: int, scores: int) -> None:
+        require_array(self, "dual_coef_", NUMBERS, (scores, count), may_be_sparse=True)
 
     def _build_machine(self) -> KernelMachine:
+        kernel = copy.deepcopy(self.kernel_) if isinstance(self.kernel_, kernels.Kernel) else self.kernel_
         centres = self._centres_of_machine()
-        segments, count = self._segments(), len(self.support_)
-        outputs = len(segments) - 1 if segments else len(self.intercept_)
-        # Compiled code trusts these shapes, and they may come from a file.
-        expected: list[tuple[Any, ...]] = [
-            (self._dense_dual_coef().shape, (outputs, count)),
-            (np.shape(self.intercept_), (math.comb(len(segments), 2) or outputs,)),
-            (sum(map(abs, segments)), sum(segments), count if segments else 0),
-        ]
-        if isinstance(self.kernel_, kernels.Kernel):
-            expected += [(centres.shape, (count, self.n_features_in_)), (centres.dtype, np.dtype(np.float64))]
-        if any(len(set(values)) > 1 for values in expected):
-            raise ValueError(f"The internal representation of {type(self).__name__} was altered: its shapes disagree.")
-        expansion = Expansion(self.kernel_, centres, self._dense_dual_coef().T, segments)
-        return KernelMachine(expansion, np.array(self.intercept_, dtype=np.float64))
+        if isinstance(kernel, kernels.Kernel):
+            centres = canonical(centres) if sp.issparse(centres) else np.ascontiguousarray(centres)
+            centres = centres.astype(np.float64, copy=False)
+        weights = np.array(self._dense_dual_coef(), np.float64).T
+        machine = KernelMachine(Expansion(kernel, centres, weights, self._segments()), np.array(self.intercept_, float))
+        if vars(self).get("planes_") is not None:
+            machine.planes = np.array(self.planes_, np.float64)
+        sums = machine.weights_by_score().sum(axis=1) if hasattr(self, "shift_") else np.inf
+        if np.abs(sums).max() < 1e-9 * np.abs(weights).max(initial=0):
+            machine.origin = np.pad(self.shift_, (0, self.n_features_in_ - len(self.shift_)))
+        return machine
 
     def _restore(self) -> None:
-        self._machine = self._build_machine()
+        self._built = Built.of(self._build_machine(), self.__dict__)
+
+    def _adopt_edits(self) -> None:
+        self._machine  # noqa: B018
+        self._check_attributes()
+
+    @property
+    def _machine(self) -> KernelMachine:
+        """The model that the public attributes describe now."""
+        edited = self._built.edited(self.__dict__)
+        if edited:
+            self._check_attributes()
+            if edited & {"dual_coef_", "support_vectors_"} and "planes_" not in edited and hasattr(self, "planes_"):
+                self.planes_ = None  # they were a more exact sum of what has changed
+            shown = self._vectors
+            self.support_vectors_ = copy.copy(shown) if not sp.issparse(shown) else shown.copy()
+            self._restore()
+            self.support_vectors_ = shown
+        return self._built.machine
+
+    def _fresh_machine(self, X: Any) -> KernelMachine:
+        """For a certificate: a machine that shares no kernel values with any other, and whose own are checked."""
+        self._adopt_edits()
+        machine = self._build_machine()
+        machine.audit(X)
+        return machine
+
+    def _audited_gram(self, X: Any, rows: Array, weights: Array) -> Gram:
+        """The same for a Gram, whose product with ``weights`` is checked too."""
+        gram = self._gram(X, rows)
+        if isinstance(self.kernel_, kernels.Kernel):
+            own, everyone = X[rows], np.arange(len(rows))
+            audit(
+                self.kernel_,
+                own,
+                own,
+                lambda sample: gram.block(sample, everyone),
+                lambda sample: gram.times(weights)[sample],
+                weights,
+            )
+        return gram
 
     def _scores(self, X: Any, finish: Callable[[Array], Array], *, signs_only: bool = False) -> Array:
         model, X = self._of_width(check_array(X, **MATRIX_FORMAT)) if hasattr(self, "any_width_") else (self, X)
@@ -198,9 +288,9 @@ class KernelEstimator(Estimator):
             return False
         if self.kernel_ == PRECOMPUTED or not (hasattr(self, "n_features_in_") and len(self.support_)):
             return True
-        if X.shape[1:] != self.support_vectors_.shape[1:]:
+        if X.shape[1:] != self._vectors.shape[1:]:
             return False
-        return not abs(X[self.support_] - self.support_vectors_).sum()
+        return not abs(X[self.support_] - self._vectors).sum()
 
     def _certifiable(self, X: Any) -> Any:
         X = self._query(X)
@@ -216,7 +306,7 @@ class KernelEstimator(Estimator):
             raise AttributeError("coef_ is only available when using a linear kernel")
         coefficients = self._machine.coefficients.copy()
         (coefficients.data if sp.issparse(coefficients) else coefficients).flags.writeable = False
-        return type(self.support_vectors_)(coefficients) if sp.issparse(coefficients) else coefficients
+        return type(self._vectors)(coefficients) if sp.issparse(coefficients) else coefficients
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,14 @@ from sklearn.utils.validation import _num_samples
 from widemargin.compute.arrays import Array
 from widemargin.compute.control import Control
 from widemargin.estimators.base import POSITIVE
+from widemargin.estimators.integrity import class_score_count
 from widemargin.estimators.kernel_based import DEVICE, N_CENTERS, KernelEstimator
 from widemargin.estimators.linear_base import NEVER
 from widemargin.estimators.scoring import CLASS_WEIGHT, SoftmaxMixin
 from widemargin.estimators.targets import Labels, encode, row_weights
+from widemargin.gram.design import Design, cheapest_design
 from widemargin.gram.nystrom import NystromDesign
+from widemargin.kernels.builtin import is_linear
 from widemargin.models.report import Certificate, FitReport
 from widemargin.solvers.kernel_newton import KernelNewton, bounds
 from widemargin.solvers.linear.loss import Logistic, Loss
@@ -93,15 +97,20 @@ class KernelLogisticRegression(SoftmaxMixin, KernelEstimator):
         distinct = self._distinct(X, labels.codes, labels.weights * labels.present[labels.codes])
         codes, self.kernel_ = labels.codes[distinct.rows], self._resolve_kernel(X, distinct)
         loss, spread = self._loss(codes, distinct.weights * labels.class_weight[codes])
-        gram, centres = self._gram(X, distinct.rows), self._centres(len(codes))
-        if centres is None:
+        centres, self.planes_ = self._centres(len(codes)), None
+        if centres is None and is_linear(self.kernel_) and self._device is None:
+            # The primal is faster, and keeps its digits on features of any size.
+            found, support = _solve_primal(X[distinct.rows], loss, control), distinct.rows
+            coefficients, self.planes_ = found.beta, np.ascontiguousarray((found.theta[:-1] @ spread).T)
+        elif centres is None:
+            gram = self._gram(X, distinct.rows)
             usable = previous is not None and previous._was_fitted_on(X) and previous.intercept_.min() > NEVER
             usable = usable and np.array_equal(previous.classes_, self.classes_)
             solver, support = KernelNewton(gram, loss, control), distinct.rows
             found = solver.solve(previous._theta(len(y), distinct, spread) if usable else None)
             found.kernel_values, coefficients = solver.kernel_values, found.theta[:-1]
         else:
-            design = NystromDesign(gram, centres)
+            design = NystromDesign(self._gram(X, distinct.rows), centres)
             found, support = solve_linear(LinearProblem(design, loss), control), distinct.rows[design.centres]
             coefficients = design.whitening @ found.theta[:-1]
         order, intercepts = np.argsort(support), np.where(spread.any(axis=0), found.theta[-1] @ spread, NEVER)
@@ -109,6 +118,9 @@ class KernelLogisticRegression(SoftmaxMixin, KernelEstimator):
         self.dual_coef_ = (coefficients[order] @ spread).T
         self.n_iter_, self.is_approximate_ = found.iterations, centres is not None
         return summarise([found])
+
+    def _score_count(self) -> int:
+        return class_score_count(self)
 
     def _class_scores(self, X: Any) -> Array:
         return self._scores(X, np.asarray)
@@ -118,12 +130,32 @@ class KernelLogisticRegression(SoftmaxMixin, KernelEstimator):
         codes = encode(y, self.classes_, _num_samples(X))
         distinct = self._distinct(X, codes, row_weights(sample_weight, len(codes)) * self.class_weight_[codes])
         loss, spread = self._loss(codes[distinct.rows], distinct.weights)
-        gram, theta = self._gram(X, distinct.rows), self._theta(len(codes), distinct, spread)
+        self._fresh_machine(X)
+        theta = self._theta(len(codes), distinct, spread)
+        if getattr(self, "planes_", None) is not None:
+            return self._certify_planes(X[distinct.rows], loss, spread)
         if not self.is_approximate_:
+            gram = self._audited_gram(X, distinct.rows, theta[:-1])
             return LinearSolution(theta, theta, *bounds(gram, loss, theta[:-1], theta[-1])).certificate
+        gram = self._gram(X, distinct.rows)
         design = NystromDesign(gram, np.flatnonzero(np.isin(distinct.rows, self.support_)), keep_all=True)
         problem, theta = LinearProblem(design, loss), np.vstack([design.factor @ theta[design.centres], theta[-1]])
         scores = problem.scores(theta)
         return LinearSolution(
             theta, theta, problem.primal(theta, scores), problem.dual(loss.respond(scores).beta)
         ).certificate
+
+    def _certify_planes(self, X: Any, loss: Loss, spread: Array) -> Certificate:
+        """The primal objective is the model's. Any feasible dual point bounds the optimum, so find a good one."""
+        theta = np.vstack([self.coef_.T, self.intercept_]) @ (spread.T / np.square(spread).sum(axis=1))
+        problem = LinearProblem(Design.of(X), loss)
+        found = _solve_primal(X, loss, Control(tol=self.tol / 100, max_iter=200))
+        return replace(found, primal=problem.primal(theta, problem.scores(theta))).certificate
+
+
+def _solve_primal(X: Any, loss: Loss, control: Control) -> LinearSolution:
+    design, offsets = cheapest_design(X, may_shift=True)
+    found = solve_linear(LinearProblem(design, loss), control)
+    if offsets is not None:
+        found.theta[-1] -= offsets @ found.theta[:-1]
+    return found

@@ -3,22 +3,29 @@
 from __future__ import annotations
 
 import math
+from abc import abstractmethod
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from widemargin.compute.arrays import Array
 from widemargin.compute.cluster import Shards
 from widemargin.compute.control import Control
 from widemargin.compute.memory import budget_bytes
 from widemargin.estimators.base import POSITIVE
+from widemargin.estimators.integrity import WHOLE, require, require_array
 from widemargin.estimators.kernel_based import DEVICE, KernelEstimator
 from widemargin.gram.base import Gram
 from widemargin.gram.design import far_offsets, shifted
 from widemargin.gram.linear import LinearGram
 from widemargin.kernels.builtin import is_linear
 from widemargin.models.machine import KernelMachine
+from widemargin.models.report import Certificate, FitReport
+from widemargin.solvers.formulations import Formulation
 from widemargin.training.distinct import Distinct
+from widemargin.training.large_columns import may_have_large_columns
 from widemargin.training.primal import FEWEST_ROWS
 
 _FEWEST_ROUGH_ROWS = 1500
@@ -42,7 +49,7 @@ class KernelSVM(KernelEstimator):
 
         So its rows are not merged or shifted, and its pairs of classes are not stacked.
         """
-        return type(self)._formulate.__module__.startswith("widemargin.")
+        return str(type(self)._formulate.__module__).startswith("widemargin.")
 
     def _distinct(self, X: Any, targets: Array, weights: Array) -> Distinct:
         return super()._distinct(X, targets, weights) if self._is_standard else Distinct.as_given(weights)
@@ -55,7 +62,8 @@ class KernelSVM(KernelEstimator):
             offsets = far_offsets(X) if self._ignores_shifts and self._is_standard else None
             X = X if offsets is None else shifted(X, offsets)
             is_here = self._device is None and not isinstance(X, Shards)
-            if is_here and (largest_problem >= FEWEST_ROWS or getattr(self, "C", 0) == float("inf")):
+            cost = getattr(self, "C", 1.0) * distinct.weights.max()
+            if is_here and (largest_problem >= FEWEST_ROWS or may_have_large_columns(X, cost)):
                 return LinearGram(X[rows]), offsets
         return self._gram(X, rows, rough_first=largest_problem > _FEWEST_ROUGH_ROWS, budget=control.budget), offsets
 
@@ -68,14 +76,56 @@ class KernelSVM(KernelEstimator):
         super()._restore()
         self._fitted_C = getattr(self, "C", 1.0)
 
-    def _build_machine(self) -> KernelMachine:
-        machine = super()._build_machine()
-        if hasattr(self, "shift_"):  # it cancels from the weights, but its rounding would not
-            shift = np.pad(self.shift_, (0, self.n_features_in_ - len(self.shift_)))
-            machine.coefficients = machine.weights_by_score() @ shifted(self.support_vectors_, shift)
-        return machine
+    def _check_attributes(self) -> None:
+        super()._check_attributes()
+        require_array(self, "n_support_", WHOLE, (len(getattr(self, "classes_", [0])),))
+        counts = self.n_support_.tolist()
+        require(min(counts) >= 0 and sum(counts) == len(self.support_), self, "n_support_ does not count support_")
+        for name in {"free_support_", "bounded_support_"} & vars(self).keys():
+            require_array(self, name, WHOLE, (None,))
+            require(np.isin(getattr(self, name), self.support_).all(), self, f"{name} is not a part of support_")
 
-    def _unshift(self, offsets: Array | None) -> None:
+    def _finish(
+        self, report: FitReport, offsets: Array | None, planes: dict[int, Array], data: tuple[Any, Any, Any]
+    ) -> FitReport:
+        """Undo the shift, keep the ``planes`` of the scores that have one, and return the finished model's report."""
         if offsets is not None:
             self.shift_ = offsets
+        if planes:
+            summed = self._build_machine().coefficients
+            self.planes_ = summed.toarray() if sp.issparse(summed) else summed
+            self.planes_[list(planes)] = list(planes.values())
+        if offsets is not None:
             self.intercept_ = self.intercept_ - self._build_machine().coefficients @ offsets
+        # In these cases the model's own scores round otherwise than the solver's did, by enough to matter.
+        is_delicate = offsets is not None or planes or report.status == "precision_limit"
+        if is_delicate and not isinstance(data[0], Shards):
+            proof = self._judge(self._build_machine(), *data)
+            is_denied = report.status == "converged" and not proof.kkt_violation <= self.tol
+            report = replace(report, **vars(proof), status="precision_limit" if is_denied else report.status)
+        self.fit_status_ = int(report.status != "converged")
+        return report
+
+    def _certify(self, X: Any, y: Any, sample_weight: Any) -> Certificate:
+        X = self._certifiable(X)
+        return self._judge(self._fresh_machine(X), X, y, sample_weight)
+
+    @abstractmethod
+    def _judge(self, machine: KernelMachine, X: Any, y: Any, sample_weight: Any) -> Certificate:
+        """The certificate of a machine, which may be changed, on the training data."""
+
+    @staticmethod
+    def _judge_score(
+        machine: KernelMachine, number: int, formulation: Formulation, coefficients: Array, scores: Array
+    ) -> Certificate:
+        """The certificate of one of the machine's scores, whose values at the rows are given with the intercept."""
+        intercept = machine.intercepts[number]
+        level = 0.0
+        if machine.origin is not None:  # measured from there, the sums do not cancel
+            level = float((machine.coefficients[[number]] @ machine.origin)[0])
+        proof = formulation.certify(coefficients, scores - (intercept + level), intercept + level)
+        if machine.planes is None:
+            return proof
+        summed = machine.summed_coefficients[[number]]
+        summed = summed.toarray() if sp.issparse(summed) else summed
+        return formulation.with_plane(proof, coefficients, machine.planes[number], summed[0])

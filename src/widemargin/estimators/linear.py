@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 from widemargin import losses
 from widemargin.compute.arrays import Array
 from widemargin.estimators.base import NON_NEGATIVE
+from widemargin.estimators.integrity import class_score_count
 from widemargin.estimators.lazy import blockwise
 from widemargin.estimators.linear_base import LinearEstimator, Task
 from widemargin.estimators.scoring import CLASS_WEIGHT, ScoringMixin, SoftmaxMixin
@@ -46,6 +47,9 @@ class _LinearClassifier(ScoringMixin, LinearEstimator):
             (np.cumsum(present) - 1).clip(min=0)[codes], weights, np.flatnonzero(present).tolist()
         )
         return tasks, 1 if len(present) == 2 else len(present)
+
+    def _score_count(self) -> int:
+        return class_score_count(self)
 
     def _two_classes(self, loss: Callable[[], Loss], present: list[int], share: float, *penalty: float) -> Task:
         """If other classes have no weight, the two get ``share`` of the one score each, with opposite signs."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from widemargin.compute.arrays import Array
 from widemargin.compute.control import Control
 from widemargin.compute.threads import parallel_map
 from widemargin.estimators.base import POSITIVE, Estimator
+from widemargin.estimators.integrity import NUMBERS, require_array
 from widemargin.gram.design import cheapest_design
 from widemargin.models.report import Certificate, FitReport
 from widemargin.solvers.linear.loss import Loss
@@ -93,10 +95,16 @@ class LinearEstimator(SparseCoefMixin, Estimator):
     @abstractmethod
     def _keep_solution(self, coefficients: Array, intercepts: Array, iterations: int) -> None: ...
 
-    def _restore(self) -> None:
-        shape = self.coef_.shape
-        if shape[-1] != self.n_features_in_ or np.size(self.intercept_) != (shape[0] if len(shape) > 1 else 1):
-            raise ValueError(f"The internal representation of {type(self).__name__} was altered: its shapes disagree.")
+    def _score_count(self) -> int:
+        return 1
+
+    def _check_attributes(self) -> None:
+        super()._check_attributes()
+        count, width = self._score_count(), self.n_features_in_
+        shapes = [(count, width)] if hasattr(self, "classes_") else [(width,), (1, width)]
+        require_array(self, "coef_", NUMBERS, *shapes, may_be_sparse=True)
+        if not (isinstance(self.intercept_, Real) and np.isfinite(float(self.intercept_))):
+            require_array(self, "intercept_", NUMBERS, (count,))
 
     def _certify(self, X: Any, y: Any, sample_weight: Any) -> Certificate:
         """The primal objective is the model's. Any feasible dual point bounds the optimum, so find a good one."""

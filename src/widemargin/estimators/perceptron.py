@@ -15,6 +15,7 @@ from sklearn.utils.validation import _num_samples
 from widemargin.compute.arrays import Array
 from widemargin.compute.control import Control
 from widemargin.compute.threads import parallel_map
+from widemargin.estimators.integrity import NUMBERS, class_score_count, require_array
 from widemargin.estimators.kernel_based import KernelEstimator
 from widemargin.estimators.scoring import ScoringMixin
 from widemargin.estimators.targets import Labels, encode
@@ -87,6 +88,9 @@ class KernelPerceptron(ScoringMixin, KernelEstimator):
         if not (classes is None or is_first or np.array_equal(unique_labels(classes), self.classes_)):
             raise ValueError(f"classes={classes!r} is not the same as on the last call to partial_fit.")
 
+        if not is_first:
+            self._require_unedited()
+
         def learn(draft: KernelPerceptron, control: Control) -> FitReport:
             rows, labels = draft._training_data(X, y) if is_first else (draft._query(X), column_or_1d(y, warn=True))
             if is_first:
@@ -149,23 +153,40 @@ class KernelPerceptron(ScoringMixin, KernelEstimator):
 
     def _absorb(self, X: Any, updates: Array, visits: Array, tallies: list[int]) -> None:
         new = np.flatnonzero(updates[0].any(axis=0))
-        earlier, numbers = self.support_vectors_, np.append(self.support_, self.n_samples_seen_ + new)
+        earlier, numbers = self._vectors, np.append(self.support_, self.n_samples_seen_ + new)
         self.updates_, self.visits_ = np.concatenate([self.updates_, updates[:, :, new]], axis=2), visits
         coefficients = self.updates_[0] - self.average * self.updates_[1] / visits[:, None]
         self._keep_support(X, new, coefficients[:, :0], coefficients.sum(axis=1))
         if len(numbers) > len(new):
-            self.support_vectors_ = _stacked(earlier, self.support_vectors_)
+            self.support_vectors_ = _stacked(earlier, self._vectors)
         self.support_, self.dual_coef_ = numbers, coefficients
         self.mistakes_ = np.abs(updates[0, 0] if len(visits) == 1 else updates[0]).astype(np.int64)
         self.mistakes_per_pass_ = np.append(self.mistakes_per_pass_, tallies)
         self.n_iter_, self.n_samples_seen_ = len(self.mistakes_per_pass_), self.n_samples_seen_ + updates.shape[2]
+
+    def _score_count(self) -> int:
+        return class_score_count(self)
+
+    def _check_attributes(self) -> None:
+        super()._check_attributes()
+        require_array(self, "updates_", NUMBERS, (2, *self.dual_coef_.shape))
+        require_array(self, "visits_", NUMBERS, self.intercept_.shape)
+
+    def _require_unedited(self) -> None:
+        """Learning goes on from the counts of mistakes, which an edit to the coefficients would not reach."""
+        self._adopt_edits()
+        last, averaged = self.updates_[0], self.updates_[0] - self.updates_[1] / self.visits_[:, None]
+        is_whole = any(np.array_equal(self.dual_coef_, coefficients) for coefficients in (last, averaged))
+        if not (is_whole and np.allclose(self.intercept_, self.dual_coef_.sum(axis=1))):
+            raise ValueError("partial_fit cannot go on after dual_coef_ or intercept_ was edited. Call fit.")
 
     def _class_scores(self, X: Any) -> Array:
         return self._scores(X, np.asarray)
 
     def _certify(self, X: Any, y: Any, sample_weight: Any) -> Certificate:
         """The objective is the number of mistakes, and none is the best there can be."""
-        scores = self._build_machine().scores(self._query(X)).T
+        X = self._query(X)
+        scores = self._fresh_machine(X).scores(X).T
         wrong = self._signs(y, scores.shape[1]) * scores <= 0
         return Certificate(float(wrong.sum()), 0.0, float(wrong.sum()), float(wrong.mean()), 0.0)
 

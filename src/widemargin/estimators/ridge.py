@@ -12,13 +12,14 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.metrics.pairwise import PAIRWISE_KERNEL_FUNCTIONS, pairwise_kernels
 from sklearn.utils import _safe_indexing, check_array, check_consistent_length
 from sklearn.utils._param_validation import StrOptions
-from sklearn.utils.validation import _num_samples
+from sklearn.utils.validation import _num_samples, check_is_fitted
 
 from widemargin.compute.arrays import Array
 from widemargin.compute.cluster import Shards
 from widemargin.compute.control import Control
 from widemargin.compute.memory import require_room
 from widemargin.estimators.base import NON_NEGATIVE
+from widemargin.estimators.integrity import NUMBERS, require_array
 from widemargin.estimators.kernel_based import DEVICE, N_CENTERS, NAMED_KERNELS, KernelEstimator, is_function
 from widemargin.estimators.lazy import blockwise
 from widemargin.estimators.targets import row_weights
@@ -138,38 +139,62 @@ class _Ridge(MultiOutputMixin, RegressorMixin, KernelEstimator):
     def _dense_dual_coef(self) -> Array:
         return np.atleast_2d(self.dual_coef_.T)
 
-    def _build_machine(self) -> Any:
-        machine = super()._build_machine()
-        if self.planes_ is not None:  # summing them from the dual would lose digits when alpha is small
-            machine.coefficients = self.planes_.reshape(len(self.intercept_), self.n_features_in_)
-        return machine
+    def _score_count(self) -> int:
+        require_array(self, "dual_coef_", NUMBERS, (None,), (None, None))
+        return len(self._dense_dual_coef())
+
+    def _check_dual_coef(self, count: int, scores: int) -> None:
+        require_array(self, "dual_coef_", NUMBERS, (count, scores), (count,))
 
     @property
     def X_fit_(self) -> Any:
         """The rows that ``dual_coef_`` weighs: the training rows, or the centres."""
         return self.support_vectors_
 
+    @X_fit_.setter
+    def X_fit_(self, rows: Any) -> None:
+        self.support_vectors_ = rows
+
+    def _adopt_edits(self) -> None:
+        self._follow_the_edited_shapes()
+        super()._adopt_edits()
+
+    def _follow_the_edited_shapes(self) -> None:
+        """As in scikit-learn, a caller may prune ``dual_coef_`` and ``X_fit_`` together, or change the targets."""
+        if not isinstance(self.dual_coef_, np.ndarray) or self.dual_coef_.ndim not in (1, 2):
+            return
+        count, targets = len(self.dual_coef_), len(self._dense_dual_coef())
+        if self.kernel_ != PRECOMPUTED and len(self.support_) != count == _num_samples(self._vectors):
+            self.support_ = np.arange(count, dtype=np.int32)
+        if len(self.intercept_) != targets and not np.any(self.intercept_):
+            self.intercept_, self.planes_ = np.zeros(targets), None
+
     @blockwise
     def predict(self, X: Any) -> Array:
         """Return the fitted values, of shape (n_samples,) or (n_samples, n_targets) as ``y`` was."""
+        check_is_fitted(self, "dual_coef_")
+        self._follow_the_edited_shapes()
         scores = self._scores(X, np.asarray)
         return scores if self.dual_coef_.ndim > 1 else scores[:, 0]
 
     def _certify(self, X: Any, y: Any, sample_weight: Any) -> Certificate:
+        self._adopt_edits()
         X = self._certifiable(X)
         targets, weights, distinct = self._prepare(X, y, sample_weight)
         problems = self._problems(targets, weights, distinct, getattr(self, "alpha_", None) or self.alpha)
         by_row, judging, parts = self._coefficients_by_row(len(targets)), Control(tol=0.0, max_iter=0), []
+        self._fresh_machine(X)
         for columns, ridge in problems:
             if self.planes_ is not None:
                 parts.append(self._solve_linear(X, distinct, ridge, judging, self.planes_[columns].T).certificate)
                 continue
-            gram, merged = self._gram(X, distinct.rows), distinct.gather(by_row[:, columns])
+            merged = distinct.gather(by_row[:, columns])
             if self.is_approximate_:
+                gram = self._gram(X, distinct.rows)
                 design = NystromDesign(gram, np.flatnonzero(np.isin(distinct.rows, self.support_)), keep_all=True)
                 parts.append(solve_primal(design, ridge, judging, design.factor @ merged[design.centres]).certificate)
             else:
-                scores = gram.times(merged)
+                scores = self._audited_gram(X, distinct.rows, merged).times(merged)
                 parts.append(ridge.dual_certificate(merged, scores, self.intercept_[columns]))
         return _with_scatter(Certificate.total(parts), targets, weights, problems)
 

@@ -18,6 +18,7 @@ from widemargin.estimators.base import NON_NEGATIVE, POSITIVE
 from widemargin.estimators.kernel_svm import KernelSVM
 from widemargin.estimators.lazy import blockwise
 from widemargin.estimators.targets import real_targets, row_weights
+from widemargin.models.machine import KernelMachine
 from widemargin.models.report import Certificate, FitReport
 from widemargin.solvers.formulations import EpsilonRegression, Formulation, NuRegression, OneClass
 from widemargin.training.binary import summarise, train
@@ -50,15 +51,16 @@ class _SingleProblem(KernelSVM):
             self.support_[at_bound[order]],
         )
         self.n_support_ = np.array([len(rows)], np.int32)
-        self.n_iter_, self.fit_status_ = solution.iterations, int(solution.status != "converged")
-        self._unshift(offsets)
-        return summarise([solution])
+        self.n_iter_ = solution.iterations
+        planes = {} if solution.plane is None else {0: solution.plane}
+        return self._finish(summarise([solution]), offsets, planes, (X, y, sample_weight))
 
-    def _certify(self, X: Any, y: Any, sample_weight: Any) -> Certificate:
-        X, machine = self._certifiable(X), self._build_machine()
-        rows, machine.intercepts = _num_samples(X), np.zeros(1)
+    def _judge(self, machine: KernelMachine, X: Any, y: Any, sample_weight: Any) -> Certificate:
+        rows = _num_samples(X)
         formulation = self._formulate(self._targets(y, rows), row_weights(sample_weight, rows))
-        return formulation.certify(self._coefficients_by_row(rows)[:, 0], machine.scores(X)[:, 0], self.intercept_[0])
+        return self._judge_score(
+            machine, 0, formulation, self._coefficients_by_row(rows)[:, 0], machine.scores(X)[:, 0]
+        )
 
 
 class _Regressor(RegressorMixin, _SingleProblem):

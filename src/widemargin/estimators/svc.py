@@ -21,11 +21,12 @@ from widemargin import losses
 from widemargin.compute.arrays import Array
 from widemargin.compute.control import Control
 from widemargin.errors import NotSeparableError
+from widemargin.estimators.integrity import FLAGS, NUMBERS, require, require_array, require_classes
 from widemargin.estimators.kernel_svm import KernelSVM
 from widemargin.estimators.lazy import blockwise
 from widemargin.estimators.targets import Labels, encode, row_weights
 from widemargin.models import voting
-from widemargin.models.machine import class_pairs
+from widemargin.models.machine import KernelMachine, class_pairs
 from widemargin.models.report import Certificate, FitReport
 from widemargin.solvers.formulations import Formulation, HardMargin, NuMargin, SoftMargin, nu_total
 from widemargin.training.binary import summarise
@@ -75,10 +76,8 @@ class _Classifier(ClassifierMixin, KernelSVM):
             training.calibration = as_counts(distinct.weights), draw_folds(codes, check_random_state(self.random_state))
         parts = training.run(control)
         self._lay_out(X, labels, distinct, parts)
-        self._unshift(offsets)
-        report = summarise([part.solution for part in parts])
-        self.fit_status_ = int(report.status != "converged")
-        return report
+        planes = {int(part.numbers[0]): part.solution.plane for part in parts if part.solution.plane is not None}
+        return self._finish(summarise([part.solution for part in parts]), offsets, planes, (X, y, sample_weight))
 
     def _lay_out(self, X: Any, labels: Labels, distinct: Distinct, parts: list[PairsSolution]) -> None:
         """Set the fitted attributes in scikit-learn's shapes: see its user guide on ``dual_coef_``."""
@@ -123,6 +122,23 @@ class _Classifier(ClassifierMixin, KernelSVM):
     def _offset_sign(self) -> int:
         """LIBSVM's sigmoid is for the first class, which with two classes has the negative scores."""
         return 1 if len(self.classes_) == 2 else -1
+
+    def _score_count(self) -> int:
+        return math.comb(require_classes(self), 2)
+
+    def _check_dual_coef(self, count: int, scores: int) -> None:
+        super()._check_dual_coef(count, len(self.classes_) - 1)
+
+    def _check_attributes(self) -> None:
+        super()._check_attributes()
+        require_array(self, "present_classes_", FLAGS, self.classes_.shape)
+        require(self.present_classes_.sum() >= 2, self, "fewer than two classes are present")
+        require_array(self, "probA_", NUMBERS, self.intercept_.shape, (0,))
+        require_array(self, "probB_", NUMBERS, self.probA_.shape)
+
+    def _restore(self) -> None:
+        self.__dict__.setdefault("class_weight_", np.ones(len(self.classes_)))  # LIBSVM's files have none
+        super()._restore()
 
     def _segments(self) -> tuple[int, ...]:
         return tuple(self.n_support_.tolist()) if len(self.classes_) > 2 else ()
@@ -209,18 +225,16 @@ class _Classifier(ClassifierMixin, KernelSVM):
         signs = np.where(np.arange(classes - 1) >= codes[:, None], 1, -1) * -self._offset_sign
         return losses.hinge((signs * scores).min(axis=1))
 
-    def _certify(self, X: Any, y: Any, sample_weight: Any) -> Certificate:
-        X, classes = self._certifiable(X), len(self.classes_)
+    def _judge(self, machine: KernelMachine, X: Any, y: Any, sample_weight: Any) -> Certificate:
+        classes = len(self.classes_)
         codes = encode(y, self.classes_, _num_samples(X))
         weights = row_weights(sample_weight, len(codes)) * self.class_weight_[codes]
-        machine = self._build_machine()
-        intercepts, machine.intercepts = machine.intercepts, np.zeros(len(machine.intercepts))
         scores, coefficients = self._own_scores(X, codes, machine), self._coefficients_by_row(len(codes))
         split, parts = PairSplitter(codes, np.bincount(codes, weights, classes) > 0), []
-        for number in split.contested:
+        for number in split.contested.tolist():
             pair = split([number])
             formulation, places = self._formulate(pair.signs, weights[pair.rows]), (pair.rows, pair.columns)
-            parts.append(formulation.certify(coefficients[places], scores[places], intercepts[number]))
+            parts.append(self._judge_score(machine, number, formulation, coefficients[places], scores[places]))
         if not parts:
             raise ValueError("certify needs the labels that the model was fitted on, but y has one class.")
         return Certificate.total(parts)
@@ -282,6 +296,8 @@ class SVC(_Classifier):
         The margin's full width in feature space, ``2 / |w|``.
     free_support_, bounded_support_ : ndarray
         The rows of ``support_`` that are below their bound in every pair, and those that reach it.
+    planes_ : ndarray of shape (n_pairs, n_features)
+        Only for the linear kernel on very large features: ``coef_``, which ``dual_coef_`` cannot give exactly.
     shift_ : ndarray of shape (n_features,)
         Only for the linear kernel on features far from zero: what was subtracted while solving.
     present_classes_ : ndarray of bool

@@ -78,6 +78,8 @@ class Encoder:
             case _ if type(value).__name__ in _RECORDS and type(value) is _record(type(value).__name__):
                 return {"record": type(value).__name__, "fields": self._fields(vars(value))}
             case BaseEstimator() if _classes().get(type(value).__name__) is type(value):
+                if isinstance(value, Estimator):
+                    value._adopt_edits()
                 fitted = {name: part for name, part in vars(value).items() if is_fitted_name(name)}
                 parameters = self._fields(BaseEstimator.get_params(value, deep=False))
                 return {
@@ -134,9 +136,14 @@ class Decoder:
     def _instance(instance: Any, fitted: dict[str, Any]) -> Any:
         if not all(map(is_fitted_name, fitted)):
             raise ValueError("it sets a name that is not a fitted attribute")
+        if any(
+            isinstance(getattr(type(instance), name, None), property) for name in fitted.keys() - {"support_vectors_"}
+        ):
+            raise ValueError("it sets an attribute that is derived from others")
         vars(instance).update(fitted)
         if isinstance(instance, Estimator) and fitted:
             instance._validate_params()
+            instance._check_attributes()
             instance._restore()
         return instance
 

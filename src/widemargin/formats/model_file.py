@@ -10,7 +10,9 @@ from typing import Any
 
 from sklearn.utils.validation import check_is_fitted
 
+from widemargin.data.consistency import check_data_model
 from widemargin.data.model import DataModel
+from widemargin.estimators.base import Estimator
 from widemargin.formats.atomic import replacing
 from widemargin.formats.encoding import Decoder, Encoder
 
@@ -77,6 +79,10 @@ def load(path: str | os.PathLike[str]) -> Any:
             raise ValueError(f"its header is longer than {_LONGEST_HEADER >> 20} MiB")
         model = Decoder(rest[length:-_DIGEST]).decode(json.loads(bytes(rest[:length])))
         _require_fitted(model)
+        if isinstance(model, DataModel):
+            check_data_model(model)
+        elif not isinstance(model, Estimator):
+            raise ValueError(f"it holds a {type(model).__name__}")
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
         raise ValueError(f"{path} does not hold a valid model: {error}") from error
     return model

@@ -38,6 +38,7 @@ def to_onnx(model: Any) -> Any:
     if not isinstance(estimator, Estimator):
         raise ValueError(f"to_onnx takes a widemargin model, not a {type(estimator).__name__}.")
     check_is_fitted(estimator)
+    estimator._adopt_edits()
     scores = _scores(graph, estimator, _features(graph, wrapper))
     if wrapper.task == "classification":
         _classify(graph, estimator, scores, wrapper.classes_ if wrapper.labels else estimator.classes_)
@@ -47,7 +48,7 @@ def to_onnx(model: Any) -> Any:
         graph.output("scores", flat, np.float64)
     else:
         values, shape = scores * wrapper.target_scale + wrapper.target_mean, np.shape(estimator.intercept_)
-        is_flat = not hasattr(estimator, "X_fit_") or estimator.dual_coef_.ndim == 1
+        is_flat = not hasattr(type(estimator), "X_fit_") or estimator.dual_coef_.ndim == 1
         graph.output("prediction", graph.sum(values, 1) if is_flat else values, np.float64, *(() if is_flat else shape))
     return graph.model()
 

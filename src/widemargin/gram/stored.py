@@ -46,7 +46,9 @@ class StoredGram(Gram):
         return self._origin.sensitivity() if self._origin else super().sensitivity()
 
     def error_bound(self, rows: Array, columns: Array, weights: Array) -> Array:
-        return (self._origin or super()).error_bound(rows, columns, weights)
+        if self._origin is None:
+            return super().error_bound(rows, columns, weights)
+        return self._origin.error_bound(rows, columns, weights)
 
     def block(self, rows: Array, columns: Array) -> Array:
         out = np.empty((len(rows), len(columns)), self.dtype)

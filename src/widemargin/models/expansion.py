@@ -99,6 +99,16 @@ class Expansion:
             values = X[np.ix_(rows, self.centres)]
         return np.stack([values[:, part] @ self.weights[part] for part in _parts(self.segments)], axis=1)
 
+    def values(self, X: Any, rows: Array) -> Array:
+        """The kernel values between ``X[rows]`` and the centres, in the same layout as `sums` uses."""
+        pairwise, capacity = self._pairwise, self._pairwise.panel_capacity
+        stream, everyone = pairwise.foreign_rows(X, rows, FLOAT64), np.arange(len(self.weights))
+        blocks = []
+        for first in range(0, len(everyone), capacity):
+            panel, lanes = pairwise.panel(everyone[first : first + capacity], FLOAT64)
+            blocks.append(pairwise.store(stream, np.arange(len(rows)), panel)[:, lanes])
+        return np.hstack(blocks)
+
     def rough_sums(self, X: Any, rows: Array) -> RoughSums:
         """The same from float32 values. A single segment comes back as two: its positive and its negative weights."""
         stream = self._pairwise.foreign_rows(X, rows, FLOAT32)

@@ -13,9 +13,12 @@ from sklearn.utils.validation import _num_samples
 
 from widemargin.compute.arrays import Array
 from widemargin.compute.device import Device
+from widemargin.compute.inputs import minus
 from widemargin.compute.jit import jit
 from widemargin.compute.pairwise import require_finite
+from widemargin.kernels.base import Kernel
 from widemargin.kernels.builtin import is_linear
+from widemargin.models.audit import audit
 from widemargin.models.expansion import Expansion, RoughSums
 
 _MOST_DOUBT = 0.45  # float32 takes a little under half of float64's time, so with more doubt the screen is a loss
@@ -79,6 +82,8 @@ class KernelMachine:
 
     expansion: Expansion
     intercepts: Array
+    planes: Array | None = None  # the linear kernel's weights, where summing them from the centres would lose digits
+    origin: Array | None = None  # it cancels from that sum, but its rounding would not
 
     def on(self, device: Device | None) -> KernelMachine:
         """This machine on a GPU. A linear one stays where it is, as its prediction needs no kernel values."""
@@ -110,7 +115,25 @@ class KernelMachine:
     @functools.cached_property
     def coefficients(self) -> Any:
         """The weight vector of each score under the linear kernel, sparse if the centres are."""
-        return self.weights_by_score() @ self.expansion.centres
+        return self.summed_coefficients if self.planes is None else self.planes
+
+    @functools.cached_property
+    def summed_coefficients(self) -> Any:
+        centres = self.expansion.centres
+        return self.weights_by_score() @ (centres if self.origin is None else minus(centres, self.origin))
+
+    def audit(self, X: Any) -> None:
+        """Check a sample of the kernel values between ``X`` and the centres, and of their sums."""
+        expansion = self.expansion
+        if isinstance(expansion.kernel, Kernel) and not is_linear(expansion.kernel) and len(expansion.weights):
+            audit(
+                expansion.kernel,
+                X,
+                expansion.centres,
+                lambda rows: expansion.values(X, rows),
+                lambda rows: self._combine(expansion.sums(X, rows)),
+                self.weights_by_score().T,
+            )
 
     @functools.cached_property
     def _hyperplanes(self) -> Any:

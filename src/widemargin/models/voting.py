@@ -3,6 +3,8 @@
 ``present`` marks the classes that had any weight in training. The others are never predicted.
 """
 
+import math
+
 import numpy as np
 from scipy.special import expit
 
@@ -37,6 +39,8 @@ def _tally(scores: Array, present: Array, votes: Array, confidence: Array) -> No
 
 
 def _votes(scores: Array, present: Array) -> tuple[Array, Array]:
+    if scores.shape[1] != math.comb(len(present), 2):  # compiled code trusts this
+        raise ValueError(f"A model of {len(present)} classes cannot have {scores.shape[1]} scores: it was altered.")
     votes, confidence = np.zeros((2, len(scores), len(present)))
     _tally(np.ascontiguousarray(scores), present.copy(), votes, confidence)
     votes[:, ~present] = -1

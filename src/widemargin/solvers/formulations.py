@@ -50,6 +50,24 @@ class Formulation:
     def certify(self, coefficients: Array, scores: Array, intercept: float) -> Certificate:
         return certificate(self.problem, self.point(coefficients, scores), np.array([intercept]))
 
+    def with_plane(self, proof: Certificate, coefficients: Array, plane: Array, summed: Array) -> Certificate:
+        """Correct a proof whose scores came from ``plane``, where the coefficients sum the rows to ``summed``.
+
+        The primal objective belongs to the one and the dual to the other, so their distance adds to the gap.
+        """
+        mismatch = (plane - summed) * self._objective_unit(coefficients) / 2
+        primal, dual = inner(plane, mismatch), inner(summed, mismatch)
+        return replace(
+            proof,
+            primal_objective=proof.primal_objective + primal,
+            dual_objective=proof.dual_objective + dual,
+            duality_gap=proof.duality_gap + inner(plane - summed, mismatch),
+        )
+
+    def _objective_unit(self, coefficients: Array) -> float:
+        """What the model's ``|w|^2`` is multiplied by in the objective."""
+        return 1.0
+
 
 class SoftMargin(Formulation):
     def __init__(self, signs: Array, costs: Array) -> None:
@@ -81,6 +99,9 @@ class NuMargin(Formulation):
     def _half_gap(self, coefficients: Array) -> float:
         return float(2 * self.problem.sums[0] / (np.abs(coefficients).sum() or 1.0))
 
+    def _objective_unit(self, coefficients: Array) -> float:
+        return self._half_gap(coefficients) ** 2
+
     def point(self, coefficients: Array, scores: Array) -> Point:
         half_gap = self._half_gap(coefficients)
         return super().point(coefficients * half_gap, scores * half_gap)
@@ -106,6 +127,9 @@ class HardMargin(NuMargin):
                 "the precision of float64, so there is no hard margin. Use a finite C, such as C=1."
             )
         return super().model(point)
+
+    def _objective_unit(self, coefficients: Array) -> float:
+        return 1.0
 
     def certify(self, coefficients: Array, scores: Array, intercept: float) -> Certificate:
         problem = SoftMargin(self.signs, np.where(self._present, np.inf, 0.0)).problem

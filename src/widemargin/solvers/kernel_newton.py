@@ -53,6 +53,11 @@ class KernelNewton:
     def _product(self, left: Array, right: Array) -> float:
         return float(np.vdot(left[: self.gram.size], right[self.gram.size : -1]))
 
+    def _rounding(self, function: Array) -> float:
+        """How far below zero rounding alone could put a function's squared norm."""
+        reach = np.sqrt(self.gram.sensitivity()) @ (np.abs(function[: self.gram.size]) + self.loss.costs[:, None])
+        return float(np.finfo(np.float64).eps * reach @ reach)
+
     def _dot(self, left: Array, right: Array) -> float:
         return self._product(left, right) + float(left[-1] @ right[-1])
 
@@ -82,7 +87,7 @@ class KernelNewton:
                 self._product(function, function) / 2 + loss.value(scores),
                 self._product(descent, descent),
             )
-            if min(distance, self._product(function, function)) < -1e-7 * abs(primal):
+            if any(self._product(f, f) < -1e-7 * abs(primal) - self._rounding(f) for f in (descent, function)):
                 raise InvalidKernelError
             if not np.isfinite(primal + distance):
                 raise ValueError("The scores overflow float64 and are not finite. Scale the data, or lower C.")

@@ -164,5 +164,7 @@ class Ledger:
             return
         sample = inexact[:: 1 + len(inexact) // _SPOT_CHECKS].copy()
         terms = coefficients[sample] * self.recompute(sample)
-        if DEVIATIONS * np.sqrt(len(inexact) * np.mean(terms**2)) / 2 > allowed:
+        shared = len(inexact) * abs(terms.mean())  # errors can follow the labels, as where all values are near 1
+        scattered = DEVIATIONS * np.sqrt(len(inexact) * np.mean(terms**2))
+        if (shared + scattered) / 2 > allowed:
             self.recompute(inexact[self.errors[inexact] != 0])

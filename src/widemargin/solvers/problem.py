@@ -66,6 +66,7 @@ class Point:
     history: list[tuple[int, float]] = field(default_factory=list)
     direct: Any = None  # the `Direct` that found it, whose kernel values a related problem can use
     errors: Array | float = 0.0  # at most how far each score is from one computed afresh in float64
+    plane: Array | None = None  # the linear kernel's weights, where summing them from beta would lose them
 
     def after(self, earlier: Point) -> Point:
         """Count in what an earlier stage cost."""

@@ -18,6 +18,7 @@ from widemargin.solvers.dual import solve
 from widemargin.solvers.formulations import Formulation
 from widemargin.solvers.problem import Point, Start, fill
 from widemargin.solvers.starts import solve_cold
+from widemargin.training.large_columns import has_large_columns, solve_with_plane
 from widemargin.training.primal import primal_start
 
 
@@ -35,10 +36,20 @@ class Solution:
     iterations: int
     kernel_values: int
     history: list[tuple[int, float]]
+    plane: Array | None = None
 
 
 def train(gram: Gram, formulation: Formulation, control: Control, warm: Array | None = None) -> tuple[Solution, Point]:
     """Solve, starting from the coefficients ``warm`` if there are any."""
+    if isinstance(gram, LinearGram) and has_large_columns(gram, formulation.problem):
+        point = solve_with_plane(
+            gram, formulation.problem, control, lambda scaled, part: _train(scaled, formulation, part, None)[1]
+        )
+        return _conclude(formulation, point), point
+    return _train(gram, formulation, control, warm)
+
+
+def _train(gram: Gram, formulation: Formulation, control: Control, warm: Array | None) -> tuple[Solution, Point]:
     problem = formulation.problem
     if isinstance(gram, LinearGram) and (warm is None or gram.size > 5000):
         start = primal_start(gram, formulation, control)
@@ -77,6 +88,7 @@ def _conclude(formulation: Formulation, point: Point) -> Solution:
         point.iterations,
         point.kernel_values,
         point.history,
+        None if point.plane is None else point.plane * factor,
     )
 
 

@@ -15,6 +15,7 @@ from widemargin.solvers.dual import solve
 from widemargin.solvers.formulations import Formulation
 from widemargin.solvers.problem import Point, multipliers
 from widemargin.solvers.starts import start_near
+from widemargin.training.binary import train
 
 FOLDS = 3
 _FEWEST_ROWS = 5  # of each class
@@ -96,9 +97,13 @@ def calibrate(
     def hold_out(fold: int) -> Point:
         held = folds == fold
         reduced = formulate(~held)
-        start = start_near(reduced.problem, whole.beta * ~held, np.where(held, np.inf, excess), whole)
-        point = solve(gram, reduced.problem, start, control.part(1 / FOLDS, budget=control.budget // at_once))
-        if point.status == "converged":
+        part = control.part(1 / FOLDS, budget=control.budget // at_once)
+        if whole.plane is None:
+            start = start_near(reduced.problem, whole.beta * ~held, np.where(held, np.inf, excess), whole)
+            point = solve(gram, reduced.problem, start, part)
+        else:
+            point = train(gram, reduced, part)[1]
+        if point.status in ("converged", "precision_limit"):
             factor, intercept = reduced.model(point)
             scores[held] = point.scores[held] * factor + intercept
         return point

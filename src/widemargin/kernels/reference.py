@@ -1,0 +1,79 @@
+"""A kernel's formula evaluated by plain NumPy, with none of the tracing, tiles or shortcuts that fits use."""
+
+from __future__ import annotations
+
+import functools
+from typing import cast
+
+import numpy as np
+import scipy.sparse as sp
+
+from widemargin.compute.arrays import Array, Matrix
+from widemargin.compute.formula import Pair
+from widemargin.kernels.base import Kernel
+
+_BLOCK_ENTRIES = 1 << 20
+# A dot product may be off by this share of its rows' lengths, and a value by this share of the largest. Both are
+# far above float64's rounding, and far below float32's.
+_DOT_SLACK = 1e-12
+_VALUE_SLACK = 1e-8
+
+
+class _Values(np.ndarray):
+    """An array with the three methods that a formula may call."""
+
+    def exp(self) -> Array:
+        return np.exp(self)
+
+    def tanh(self) -> Array:
+        return np.tanh(self)
+
+    def sqrt(self) -> Array:
+        return np.sqrt(self)
+
+
+class _Pairs:
+    """The primitives between one row ``x`` and many, each summed feature by feature."""
+
+    def __init__(self, x: Matrix, Z: Matrix) -> None:
+        x, Z = x.astype(np.float64), Z.astype(np.float64)
+        if sp.issparse(x) or sp.issparse(Z):
+            x, Z = sp.csr_array(x), sp.csr_array(Z)
+            # Where x is zero, each distance adds only the size of z's own entry.
+            self._rest = sp.csr_array((Z.data * ~np.isin(Z.indices, x.indices), Z.indices, Z.indptr), Z.shape)
+            self._x, self._Z = x.data, Z[:, x.indices].toarray()
+        else:
+            self._rest = np.zeros((len(Z), 0))
+            self._x, self._Z = x[0], Z
+        self.dot = (self._Z @ self._x).view(_Values)
+
+    @functools.cached_property
+    def squared_distance(self) -> _Values:
+        return (np.square(self._Z - self._x).sum(axis=1) + (self._rest**2).sum(axis=1)).view(_Values)
+
+    @functools.cached_property
+    def manhattan(self) -> _Values:
+        return (np.abs(self._Z - self._x).sum(axis=1) + abs(self._rest).sum(axis=1)).view(_Values)
+
+    @functools.cached_property
+    def chi_squared(self) -> _Values:
+        sums = self._Z + self._x
+        terms = np.square(self._Z - self._x) / np.where(sums > 0, sums, 1.0)
+        return (terms.sum(axis=1) + self._rest.sum(axis=1)).view(_Values)
+
+    def nudge_dot(self) -> None:
+        self.dot = self.dot + _DOT_SLACK * (np.abs(self._Z) @ np.abs(self._x))
+
+
+def reference_values(kernel: Kernel, x: Matrix, Z: Matrix) -> tuple[Array, Array]:
+    """The values between the one row of ``x`` and each of ``Z``, and how far a correct result may be from each."""
+    values, nudged = np.empty((2, Z.shape[0]))
+    step = 1 + _BLOCK_ENTRIES // (1 + max(x.size, Z.size // Z.shape[0]))
+    for first in range(0, Z.shape[0], step):
+        pairs = _Pairs(x, Z[first : first + step])
+        values[first : first + step] = kernel.formula(cast(Pair, pairs))
+        pairs.nudge_dot()
+        nudged[first : first + step] = kernel.formula(cast(Pair, pairs))
+    own = np.abs(np.asarray(kernel.formula(cast(Pair, _Pairs(x, x)))))
+    largest = max(np.abs(values).max(), own.max() if np.isfinite(own).all() else 0.0)
+    return values, np.abs(nudged - values) + _VALUE_SLACK * largest + 1e-250
