@@ -23,7 +23,8 @@ pictures: .venv/installed-dev
 	KEEP_PICTURES=1 $(BIN)/pytest -q tests/test_docs.py -k guide
 
 stress: .venv/installed-dev
-	NUMBA_BOUNDSCHECK=1 $(BIN)/python -m tests.stress 0 10000
+	NUMBA_BOUNDSCHECK=1 $(BIN)/python -m tests.stress small 0 10000
+	$(BIN)/python -m tests.stress midsize 0 1000
 
 docs: .venv/installed-docs
 	$(BIN)/mkdocs build --strict --quiet
