@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from widemargin.compute import vectormath
+from widemargin.compute import enclosure, vectormath
 from widemargin.compute.jit import jit
 from widemargin.compute.simd import loop, staged
 
@@ -22,17 +22,22 @@ for rows in (X, X[:, :5] + random.normal(size=(2500, 5))):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("name", ["exp", "tanh"])
-def test_vector_functions_are_accurate_to_rounding(name, dtype):
+def test_vector_functions_are_as_accurate_as_the_error_bounds_assume(name, dtype):
     @staged()
     def apply(values):
         for at in loop(0, values.size, 8):
             values[at] = getattr(vectormath, name)(values.load(at, 8))
 
-    x = np.append(np.linspace(-50, 50, 4000), np.geomspace(1e-20, 1, 400)).astype(dtype)
+    x = np.append(np.linspace(-50, 50, 400_000), np.geomspace(1e-20, 2, 400_000) * np.resize([1, -1], 400_000)).astype(
+        dtype
+    )
     found = x.copy()
     jit(lambda values: apply(values), variant=name)(found)
     exact = getattr(np, name)(x.astype(np.longdouble))
-    assert (abs(found / exact - 1) <= np.finfo(dtype).eps * (3 + abs(x))).all()
+    roundings = enclosure.TANH_ROUNDINGS
+    if name == "exp":
+        roundings = enclosure.EXP_ROUNDINGS + enclosure.EXP_ROUNDINGS_PER_UNIT * abs(x)
+    assert (abs(found / exact - 1) <= np.finfo(dtype).eps / 2 * roundings).all()
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names an x86-64 processor")

@@ -31,6 +31,7 @@ def test_a_failure_is_raised_and_stops_the_rest():
 
 
 def test_a_worker_of_a_parallel_search_takes_only_its_share(monkeypatch):
+    monkeypatch.delenv("MKL_NUM_THREADS", raising=False)  # which another test's cluster may have left
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     assert (threads.thread_count(None), threads.thread_count(3)) == (1, 3)
 

@@ -69,11 +69,23 @@ def test_a_huge_shared_feature(s):
 
 @each_kernel_model
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_huge_polynomials(model, dtype):
-    X, y = load_iris(return_X_y=True)
-    ends_honestly(clone(model).set_params(kernel="poly", degree=7, gamma=4000), X.astype(dtype), y)
-    X, y = blobs()
-    ends_honestly(clone(model).set_params(kernel="poly", degree=10, gamma=1), (1000 * X).astype(dtype), y)
+@pytest.mark.parametrize(
+    ("X", "y", "parameters"),
+    [
+        (*load_iris(return_X_y=True), {"degree": 7, "gamma": 4000}),
+        (1000 * blobs()[0], blobs()[1], {"degree": 10, "gamma": 1}),
+    ],
+    ids=["iris", "blobs"],
+)
+def test_huge_polynomials(model, dtype, X, y, parameters):
+    model, X = clone(model).set_params(kernel="poly", **parameters), X.astype(dtype)
+    if isinstance(model, SVC):  # its classes are separable, so its coefficients stay as small as the values are large
+        assert ends_honestly(model, X, y)
+        assert model.score(X, y) == 1
+    else:
+        with pytest.warns(ConvergenceWarning, match="limit of float64.*Scale the features"):
+            model.fit(X, y)
+        assert np.isfinite(scores(model, X)).all()
 
 
 @each_model

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 # Each difference is on the migration page.
 CHOSEN_DIFFERENCES = {
     "they reach for a private name": [
@@ -34,7 +36,7 @@ CHOSEN_DIFFERENCES = {
 def test_scikit_learns_own_tests(tmp_path):
     options = [
         "-q",
-        "-rf",
+        "-rfE",
         "--tb=no",
         "-p",
         "tests.upstream_plugin",
@@ -45,8 +47,10 @@ def test_scikit_learns_own_tests(tmp_path):
     ]
     modules = ["--pyargs", "sklearn.svm.tests.test_svm", "sklearn.svm.tests.test_sparse"]
     command = [sys.executable, "-m", "pytest", *options, *modules]
-    output = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2]).stdout
+    result = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])
+    output = result.stdout
+    assert result.returncode == pytest.ExitCode.TESTS_FAILED, output + result.stderr  # and not a crash, say
+    assert not re.findall(r"^ERROR.*", output, re.MULTILINE)
     failed = set(re.findall(r"^FAILED \S*::(\w+)", output, re.MULTILINE))
-    unexpected = failed.difference(*CHOSEN_DIFFERENCES.values())
-    assert not unexpected
+    assert failed == set().union(*CHOSEN_DIFFERENCES.values())
     assert int(re.search(r"(\d+) passed", output)[1]) > 200
