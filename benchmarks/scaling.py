@@ -70,7 +70,7 @@ def _on_two_workers(rows, features):
     import dask.array as da
     from distributed import Client
 
-    from widemargin.solvers.rounds import Rounds
+    from widemargin.solvers.dual.rounds import Rounds
 
     chunks = [partial(noisy_waves, rows // 10, features, seed) for seed in range(10)]
     X, y = (np.concatenate(parts) for parts in zip(*(chunk() for chunk in chunks), strict=True))

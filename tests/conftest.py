@@ -2,7 +2,7 @@ import array_api_strict
 import pytest
 from distributed import Client, LocalCluster
 
-from widemargin.compute.device import Device
+from widemargin.backends.gpu.device import Device
 
 
 @pytest.fixture(scope="session")

@@ -18,10 +18,10 @@ from sklearn.preprocessing import StandardScaler
 
 import widemargin as wm
 from tests.problems import blobs, counts, noisy, rbf, wavy
+from widemargin.backends.cluster.shards import Shards
 from widemargin.cli import main
-from widemargin.compute.cluster import Shards
 from widemargin.search.trials import Trials
-from widemargin.solvers.rounds import Rounds
+from widemargin.solvers.dual.rounds import Rounds
 
 pytestmark = pytest.mark.xdist_group("cluster")
 SMALL = {"cache_size": 0.6}

@@ -28,7 +28,7 @@ from widemargin import (
     OneClassSVM,
     certify,
 )
-from widemargin.compute import control
+from widemargin.runtime import progress
 
 MODELS = [SVC(), NuSVC(nu=0.8), SVR(), NuSVR(), OneClassSVM()]
 OTHERS = [
@@ -137,7 +137,7 @@ def test_the_bar_shows_in_a_terminal_and_not_in_a_pipe(terminal, monkeypatch):
     stream = io.StringIO()
     stream.isatty = lambda: terminal
     monkeypatch.setattr("sys.stderr", stream)
-    monkeypatch.setattr(control, "_QUIET_SECONDS", 0.0)
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0.0)
     SVC().fit(*noisy(3000))
     assert "KKT violation" in stream.getvalue() if terminal else not stream.getvalue()
 

@@ -8,7 +8,7 @@ from sklearn.base import clone, is_regressor
 
 import widemargin as wm
 from tests.problems import KERNELS, noisy, wavy
-from widemargin.compute.device import DevicePairwise
+from widemargin.backends.gpu.device import DevicePairwise
 
 MODELS = [
     wm.SVC(probability=True, random_state=0),

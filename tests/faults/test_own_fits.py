@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler, TargetEncoder
 import widemargin as wm
 from tests.problems import noisy, wavy
 from tests.search.test_search import assert_same_search
-from widemargin.compute.device import Device
+from widemargin.backends.gpu.device import Device
 
 
 class LogSVR(wm.SVR):

@@ -11,7 +11,7 @@ from threadpoolctl import OpenBLASController, threadpool_info, threadpool_limits
 import widemargin as wm
 from tests.problems import noisy
 from tests.test_hostile_machines import output_of, start
-from widemargin.compute import blas, jit
+from widemargin.runtime import blas, jit
 
 
 def blas_threads():
@@ -55,7 +55,7 @@ _AFTER_DASK = """
 import os, joblib
 from distributed import Client
 Client(n_workers=1, host="127.0.0.1", dashboard_address="127.0.0.1:0", silence_logs=50).close()
-from widemargin.compute.threads import thread_count
+from widemargin.runtime.threads import thread_count
 after = thread_count(None)
 os.environ["OMP_NUM_THREADS"] = "2"
 print(after == joblib.cpu_count(), thread_count(None) == min(2, after))

@@ -12,9 +12,9 @@ import widemargin as wm
 from tests.problems import counts, one_signal, rbf
 from tests.stress import oracle
 from tests.stress.midsize import check_report
-from widemargin.compute import tiles, vectormath
-from widemargin.compute.device import Device
-from widemargin.compute.pairwise import Pairwise
+from widemargin.backends.cpu import tiles, vectormath
+from widemargin.backends.cpu.pairwise import Pairwise
+from widemargin.backends.gpu.device import Device
 from widemargin.kernels import RBF, ChiSquared, Kernel, Laplacian, Linear
 
 
@@ -180,7 +180,7 @@ def test_certify_catches_a_kernel_that_we_compute_wrongly(model, form, monkeypat
     monkeypatch.setattr(vectormath, "exp", lambda x: exp(x * (1 + 1e-6)))
     monkeypatch.setattr(tiles, "jit", lambda function, variant: jit(function, f"spoilt {variant}"))
     spoilt = tiles.functools.cache(tiles.compiled_sweep.__wrapped__)
-    monkeypatch.setattr("widemargin.compute.pairwise.compiled_sweep", spoilt)
+    monkeypatch.setattr("widemargin.backends.cpu.pairwise.compiled_sweep", spoilt)
     fitted = clone(model).fit(form(X), y)
     with pytest.raises(RuntimeError, match="fault in widemargin"):
         wm.certify(fitted, form(X), y)

@@ -5,7 +5,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose
 
 from tests.problems import counts, noisy, rbf
-from widemargin.compute.cluster import Shards, connected
+from widemargin.backends.cluster.shards import Shards, connected
 from widemargin.gram.binding import bind
 from widemargin.gram.linear import LinearGram
 from widemargin.gram.sharded import ShardedGram

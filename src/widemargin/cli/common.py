@@ -12,7 +12,7 @@ from typing import Any
 
 import click
 
-from widemargin.data.source import Reading, opened
+from widemargin.tables.source import Reading, opened
 
 DATA_FILE = click.Path(exists=True, dir_okay=False, allow_dash=True)
 MODEL_FILE = click.Path(exists=True, dir_okay=False)
@@ -98,7 +98,7 @@ def tell_notes(source: Any) -> None:
 
 
 def show(facts: dict[str, Any], *, as_json: bool, indent: str = "") -> None:
-    from widemargin.data.description import as_text
+    from widemargin.report.description import as_text
 
     if as_json:
         click.echo(json.dumps(facts, indent=2, allow_nan=False))
@@ -114,7 +114,7 @@ def show(facts: dict[str, Any], *, as_json: bool, indent: str = "") -> None:
 
 def load_for_files(path: str, n_jobs: int | None = None) -> Any:
     from widemargin import load
-    from widemargin.data.model import DataModel
+    from widemargin.columns.model import DataModel
 
     model = DataModel.around(load(path))
     model.estimator.n_jobs = n_jobs

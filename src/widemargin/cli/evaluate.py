@@ -35,7 +35,7 @@ def evaluate(
     model_file: str, source: Any, target: str | None, as_json: bool, n_jobs: int | None, report: str | None
 ) -> None:
     """Print how well MODEL predicts the targets in FILE."""
-    from widemargin.data.metrics import Evaluation
+    from widemargin.report.metrics import Evaluation
 
     if report:
         import_extra("matplotlib", "plot")

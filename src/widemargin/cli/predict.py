@@ -28,7 +28,7 @@ def predict(
     n_jobs: int | None,
 ) -> None:
     """Write CSV with MODEL's prediction for each row of FILE."""
-    from widemargin.data import csv_output
+    from widemargin.tables import csv_output
 
     model, keep = load_for_files(model_file, n_jobs), tuple(name.strip() for value in keep for name in value.split(","))
     if probabilities and not hasattr(model.estimator, "predict_proba"):

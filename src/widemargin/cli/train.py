@@ -96,8 +96,8 @@ def train(
 ) -> None:
     """Fit a model to FILE: a table (CSV, TSV, Parquet, Excel), LIBSVM text, or - for standard input."""
     from widemargin.cli.fitting import Fitting, build_estimator, connect
-    from widemargin.data.task import Roles
-    from widemargin.data.training_set import TrainingSet
+    from widemargin.columns.task import Roles
+    from widemargin.columns.training_set import TrainingSet
 
     roles = Roles(**{name: options.pop(name) for name in Roles.__dataclass_fields__})
     if kind and roles.task not in (None, _TASKS[kind]):
@@ -129,7 +129,7 @@ def train(
         f"duality gap {fit.duality_gap:.3g}. Saved {output}."
     )
     if report:
-        from widemargin.data.metrics import Evaluation
+        from widemargin.report.metrics import Evaluation
         from widemargin.report.page import render
 
         evaluation = Evaluation.of(model, [data.rows], in_detail=True)

@@ -19,13 +19,15 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from widemargin.compute import threads
-from widemargin.compute.cluster import is_lazy
-from widemargin.compute.control import Control, running
-from widemargin.compute.device import is_on_device, to_host
-from widemargin.compute.inputs import MATRIX_FORMAT, MOST_FEATURES, canonical, with_width
+from widemargin.backends.cluster.shards import is_lazy
+from widemargin.backends.gpu.device import is_on_device, to_host
 from widemargin.estimators.integrity import require, require_array
 from widemargin.models.report import Certificate, FitReport
+from widemargin.runtime import threads
+from widemargin.runtime.control import Control, Options, running
+from widemargin.runtime.limits import Limits
+from widemargin.runtime.matrices import MATRIX_FORMAT, MOST_FEATURES, canonical, with_width
+from widemargin.runtime.memory import budget_bytes
 
 POSITIVE = Interval(Real, 0, None, closed="neither")
 NON_NEGATIVE = Interval(Real, 0, None, closed="left")
@@ -98,9 +100,11 @@ class Estimator(BaseEstimator, ABC):
         draft = object.__new__(type(self))
         draft.__dict__.update({name: v for name, v in vars(self).items() if not (afresh and is_fitted_name(name))})
         draft.__dict__.pop("_built", None)
-        limits = {"tol": getattr(self, "tol", 0.0), "max_iter": self.max_iter if self.max_iter >= 0 else np.inf}
+        options = Options(getattr(self, "tol", 0.0), getattr(self, "shrinking", True))
+        budget = budget_bytes(getattr(self, "cache_size", 200))
+        limits = Limits.starting_now(self.max_time, self.max_iter if self.max_iter >= 0 else np.inf, budget)
         name, verbose = type(self).__name__, bool(self.verbose)
-        with running(name, n_jobs=self.n_jobs, max_time=self.max_time, verbose=verbose, **limits) as control:
+        with running(name, options, limits, n_jobs=self.n_jobs, verbose=verbose) as control:
             report = learn(draft, control)
             draft._restore()
         draft.fit_report_ = dataclasses.replace(report, seconds=time.perf_counter() - started)

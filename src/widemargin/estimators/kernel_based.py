@@ -16,22 +16,23 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import _num_samples, check_is_fitted, validate_data
 
 from widemargin import kernels
-from widemargin.compute.arrays import Array
-from widemargin.compute.cluster import Shards, connected, is_lazy
-from widemargin.compute.device import Device
-from widemargin.compute.inputs import MATRIX_FORMAT, canonical
-from widemargin.compute.memory import require_room
+from widemargin.backends.cluster.shards import Shards, connected, is_lazy
+from widemargin.backends.gpu.device import Device
 from widemargin.estimators.base import NON_NEGATIVE, Estimator, in_memory
 from widemargin.estimators.edits import Built, is_matrix
 from widemargin.estimators.integrity import NUMBERS, WHOLE, require, require_array
+from widemargin.estimators.targets import row_weights
+from widemargin.fitting.distinct import Distinct
+from widemargin.fitting.scale import scaled_gamma
 from widemargin.gram.base import Gram
 from widemargin.gram.binding import PRECOMPUTED, AnyKernel, bind
 from widemargin.kernels.builtin import is_linear
 from widemargin.models.audit import audit
 from widemargin.models.expansion import Expansion
 from widemargin.models.machine import KernelMachine
-from widemargin.training.distinct import Distinct
-from widemargin.training.scale import scaled_gamma
+from widemargin.runtime.arrays import Array
+from widemargin.runtime.matrices import MATRIX_FORMAT, canonical
+from widemargin.runtime.memory import require_room
 
 NAMED_KERNELS: dict[str, Callable[[float, int, float], kernels.Kernel]] = {
     "linear": lambda gamma, degree, coef0: kernels.Linear(),
@@ -125,6 +126,13 @@ class KernelEstimator(Estimator):
         if callable(self.kernel) or self.kernel == PRECOMPUTED:
             return self.kernel
         return NAMED_KERNELS[self.kernel](self._gamma_for(X, distinct), self.degree, self.coef0)
+
+    def _kernel_for(self, X: Any, sample_weight: Any) -> AnyKernel:
+        """The kernel that a fit on these rows would use."""
+        self._validate_params()
+        X = canonical(check_array(X, **MATRIX_FORMAT))
+        weights = row_weights(sample_weight, X.shape[0])
+        return self._resolve_kernel(X, Distinct.of(X, np.zeros(len(weights)), weights))
 
     def _centres(self, rows: int) -> Array | None:
         """Which of the distinct rows are Nystrom centres, or None if the fit is exact."""

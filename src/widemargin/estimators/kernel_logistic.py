@@ -8,24 +8,24 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import _num_samples
 
-from widemargin.compute.arrays import Array
-from widemargin.compute.control import Control
 from widemargin.estimators.base import POSITIVE
 from widemargin.estimators.integrity import class_score_count
 from widemargin.estimators.kernel_based import DEVICE, N_CENTERS, KernelEstimator
 from widemargin.estimators.linear_base import NEVER
 from widemargin.estimators.scoring import CLASS_WEIGHT, SoftmaxMixin
 from widemargin.estimators.targets import Labels, encode, row_weights
+from widemargin.fitting.binary import summarise
 from widemargin.gram.design import Design, cheapest_design
 from widemargin.gram.nystrom import NystromDesign
 from widemargin.kernels.builtin import is_linear
 from widemargin.models.report import Certificate, FitReport
+from widemargin.runtime.arrays import Array
+from widemargin.runtime.control import Control
 from widemargin.solvers.kernel_newton import KernelNewton, bounds
 from widemargin.solvers.linear.loss import Logistic, Loss
 from widemargin.solvers.linear.multiclass import Softmax
 from widemargin.solvers.linear.problem import LinearProblem, LinearSolution
 from widemargin.solvers.linear.strategy import solve_linear
-from widemargin.training.binary import summarise
 
 
 class KernelLogisticRegression(SoftmaxMixin, KernelEstimator):
@@ -149,7 +149,7 @@ class KernelLogisticRegression(SoftmaxMixin, KernelEstimator):
         """The primal objective is the model's. Any feasible dual point bounds the optimum, so find a good one."""
         theta = np.vstack([self.coef_.T, self.intercept_]) @ (spread.T / np.square(spread).sum(axis=1))
         problem = LinearProblem(Design.of(X), loss)
-        found = _solve_primal(X, loss, Control(tol=self.tol / 100, max_iter=200))
+        found = _solve_primal(X, loss, Control().part(1.0, tol=self.tol / 100, max_iter=200))
         return replace(found, primal=problem.primal(theta, problem.scores(theta))).certificate
 
 

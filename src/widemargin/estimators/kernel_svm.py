@@ -10,23 +10,22 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.compute.arrays import Array
-from widemargin.compute.cluster import Shards
-from widemargin.compute.control import Control
-from widemargin.compute.memory import budget_bytes
+from widemargin.backends.cluster.shards import Shards
 from widemargin.estimators.base import POSITIVE
 from widemargin.estimators.integrity import WHOLE, require, require_array
 from widemargin.estimators.kernel_based import DEVICE, KernelEstimator
+from widemargin.fitting.distinct import Distinct
+from widemargin.fitting.large_columns import may_have_large_columns
+from widemargin.fitting.primal import FEWEST_ROWS
 from widemargin.gram.base import Gram
 from widemargin.gram.design import far_offsets, shifted
 from widemargin.gram.linear import LinearGram
 from widemargin.kernels.builtin import is_linear
 from widemargin.models.machine import KernelMachine
 from widemargin.models.report import Certificate, FitReport
+from widemargin.runtime.arrays import Array
+from widemargin.runtime.control import Control
 from widemargin.solvers.formulations import Formulation
-from widemargin.training.distinct import Distinct
-from widemargin.training.large_columns import may_have_large_columns
-from widemargin.training.primal import FEWEST_ROWS
 
 _FEWEST_ROUGH_ROWS = 1500
 
@@ -56,7 +55,6 @@ class KernelSVM(KernelEstimator):
 
     def _bind(self, X: Any, distinct: Distinct, control: Control, largest_problem: int) -> tuple[Gram, Array | None]:
         """Settle the kernel. Return its Gram on the distinct rows, and what was subtracted from them, if anything."""
-        control.budget, control.shrinking = budget_bytes(self.cache_size), self.shrinking
         self.kernel_, rows, offsets = self._resolve_kernel(X, distinct), distinct.rows, None
         if is_linear(self.kernel_):
             offsets = far_offsets(X) if self._ignores_shifts and self._is_standard else None
@@ -65,7 +63,9 @@ class KernelSVM(KernelEstimator):
             cost = getattr(self, "C", 1.0) * distinct.weights.max()
             if is_here and (largest_problem >= FEWEST_ROWS or may_have_large_columns(X, cost)):
                 return LinearGram(X[rows]), offsets
-        return self._gram(X, rows, rough_first=largest_problem > _FEWEST_ROUGH_ROWS, budget=control.budget), offsets
+        return self._gram(
+            X, rows, rough_first=largest_problem > _FEWEST_ROUGH_ROWS, budget=control.limits.budget
+        ), offsets
 
     def _warm_scale(self, previous: Any) -> float:
         """Where most support vectors were at their bound, they will be again under a new C."""

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.compute.arrays import Array
-from widemargin.compute.cluster import blocks_of, is_lazy
+from widemargin.backends.cluster.shards import blocks_of, is_lazy
+from widemargin.runtime.arrays import Array
 
 
 def blockwise(method: Callable[[Any, Any], Array]) -> Callable[[Any, Any], Any]:

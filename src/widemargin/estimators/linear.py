@@ -15,13 +15,13 @@ from sklearn.utils._param_validation import Hidden, Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin import losses
-from widemargin.compute.arrays import Array
 from widemargin.estimators.base import NON_NEGATIVE
 from widemargin.estimators.integrity import class_score_count
 from widemargin.estimators.lazy import blockwise
 from widemargin.estimators.linear_base import LinearEstimator, Task
 from widemargin.estimators.scoring import CLASS_WEIGHT, ScoringMixin, SoftmaxMixin
 from widemargin.estimators.targets import Labels, encode, real_targets, row_weights
+from widemargin.runtime.arrays import Array
 from widemargin.solvers.linear.loss import Logistic, Loss, Piecewise
 from widemargin.solvers.linear.multiclass import CrammerSinger, Softmax
 

@@ -12,18 +12,18 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.linear_model._base import SparseCoefMixin
 
-from widemargin.compute import blas
-from widemargin.compute.arrays import Array
-from widemargin.compute.control import Control
-from widemargin.compute.threads import parallel_map
 from widemargin.estimators.base import POSITIVE, Estimator
 from widemargin.estimators.integrity import NUMBERS, require_array
+from widemargin.fitting.binary import summarise
 from widemargin.gram.design import cheapest_design
 from widemargin.models.report import Certificate, FitReport
+from widemargin.runtime import blas
+from widemargin.runtime.arrays import Array
+from widemargin.runtime.control import Control
+from widemargin.runtime.threads import parallel_map
 from widemargin.solvers.linear.loss import Loss
 from widemargin.solvers.linear.problem import LinearProblem, LinearSolution
 from widemargin.solvers.linear.strategy import solve_linear
-from widemargin.training.binary import summarise
 
 NEVER = -1e30  # the intercept of a class that had no weight
 _LEAST_PARALLEL_WORK = 150_000  # below it a solve is mostly Python, and threads would only queue for the GIL
@@ -110,7 +110,7 @@ class LinearEstimator(SparseCoefMixin, Estimator):
         """The primal objective is the model's. Any feasible dual point bounds the optimum, so find a good one."""
         X = self._query(X)
         tasks, _ = self._tasks(y, sample_weight, X.shape[0], fitting=False)
-        control = Control(tol=min(self.tol, 1e-4) / 100, max_iter=200)
+        control = Control().part(1.0, tol=min(self.tol, 1e-4) / 100, max_iter=200)
         proofs = [replace(found, primal=primal) for found, primal in self._solve(X, tasks, control, self._theta())]
         if any(proof.gap > self.tol for proof in proofs):  # on ill-conditioned data a fresh start may bound it better
             for proof, (found, _) in zip(proofs, self._solve(X, tasks, control, None), strict=True):

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import _num_samples
 
-from widemargin.compute.arrays import Array
 from widemargin.estimators.targets import encode
 from widemargin.models.machine import class_pairs
+from widemargin.runtime.arrays import Array
 
 
 def signed_margins(model: Any, X: Any, y: Any) -> Array:

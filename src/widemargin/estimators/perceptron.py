@@ -12,9 +12,6 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import unique_labels
 from sklearn.utils.validation import _num_samples
 
-from widemargin.compute.arrays import Array
-from widemargin.compute.control import Control
-from widemargin.compute.threads import parallel_map
 from widemargin.estimators.integrity import NUMBERS, class_score_count, require_array
 from widemargin.estimators.kernel_based import KernelEstimator
 from widemargin.estimators.scoring import ScoringMixin
@@ -24,6 +21,9 @@ from widemargin.kernels.builtin import is_linear
 from widemargin.models.expansion import Expansion
 from widemargin.models.machine import KernelMachine
 from widemargin.models.report import Certificate, FitReport
+from widemargin.runtime.arrays import Array
+from widemargin.runtime.control import Control
+from widemargin.runtime.threads import parallel_map
 from widemargin.solvers.perceptron import kernel_passes, linear_passes
 
 
@@ -95,8 +95,7 @@ class KernelPerceptron(ScoringMixin, KernelEstimator):
             rows, labels = draft._training_data(X, y) if is_first else (draft._query(X), column_or_1d(y, warn=True))
             if is_first:
                 draft._begin(rows, Labels.of(unique_labels(classes), None, None).classes)
-            control.max_iter = 1
-            return draft._learn(rows, labels, control)
+            return draft._learn(rows, labels, control.part(1.0, max_iter=1))
 
         return self._update(learn, afresh=is_first)
 
@@ -141,8 +140,11 @@ class KernelPerceptron(ScoringMixin, KernelEstimator):
                 ]
                 visits[output] += rows
             tallies.append(sum(map(len, wrong.values())))
-            unfinished, status = [output for output in wrong if len(wrong[output])], control.limit_reached(len(tallies))
-            control.report(len(tallies) / max(control.max_iter, 1), f"{tallies[-1]} mistakes")
+            unfinished, status = (
+                [output for output in wrong if len(wrong[output])],
+                control.limits.reached(len(tallies)) or "",
+            )
+            control.progress.report(len(tallies) / max(control.limits.max_iter, 1), f"{tallies[-1]} mistakes")
         self._absorb(X, updates, visits, tallies)
         status = "converged" if not unfinished else "not_separated" if status == "max_iter" else status
         history = tuple((number + 1, tally / signs.size) for number, tally in enumerate(tallies))

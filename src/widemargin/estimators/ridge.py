@@ -14,25 +14,25 @@ from sklearn.utils import _safe_indexing, check_array, check_consistent_length
 from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import _num_samples, check_is_fitted
 
-from widemargin.compute.arrays import Array
-from widemargin.compute.cluster import Shards
-from widemargin.compute.control import Control
-from widemargin.compute.memory import require_room
+from widemargin.backends.cluster.shards import Shards
 from widemargin.estimators.base import NON_NEGATIVE
 from widemargin.estimators.integrity import NUMBERS, require_array
 from widemargin.estimators.kernel_based import DEVICE, N_CENTERS, NAMED_KERNELS, KernelEstimator, is_function
 from widemargin.estimators.lazy import blockwise
 from widemargin.estimators.targets import row_weights
+from widemargin.fitting.binary import summarise
+from widemargin.fitting.distinct import Distinct
 from widemargin.gram.binding import PRECOMPUTED, AnyKernel
 from widemargin.gram.design import Design, far_offsets, shifted
 from widemargin.gram.nystrom import NystromDesign
 from widemargin.kernels.builtin import is_linear
 from widemargin.models.report import Certificate, FitReport
-from widemargin.solvers.leave_one_out import leave_one_out
+from widemargin.runtime.arrays import Array
+from widemargin.runtime.control import Control
+from widemargin.runtime.memory import require_room
 from widemargin.solvers.linear.system import LARGEST_FACTOR
-from widemargin.solvers.ridge import Ridge, RidgeSolution, solve_dual, solve_primal
-from widemargin.training.binary import summarise
-from widemargin.training.distinct import Distinct
+from widemargin.solvers.ridge.leave_one_out import leave_one_out
+from widemargin.solvers.ridge.solve import Ridge, RidgeSolution, solve_dual, solve_primal
 
 MOST_CV_ROWS = 20_000
 
@@ -182,7 +182,7 @@ class _Ridge(MultiOutputMixin, RegressorMixin, KernelEstimator):
         X = self._certifiable(X)
         targets, weights, distinct = self._prepare(X, y, sample_weight)
         problems = self._problems(targets, weights, distinct, getattr(self, "alpha_", None) or self.alpha)
-        by_row, judging, parts = self._coefficients_by_row(len(targets)), Control(tol=0.0, max_iter=0), []
+        by_row, judging, parts = self._coefficients_by_row(len(targets)), Control().part(1.0, tol=0.0, max_iter=0), []
         self._fresh_machine(X)
         for columns, ridge in problems:
             if self.planes_ is not None:

@@ -11,8 +11,8 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils._param_validation import StrOptions
 
 from widemargin import losses
-from widemargin.compute.arrays import Array
 from widemargin.estimators.lazy import blockwise
+from widemargin.runtime.arrays import Array
 
 CLASS_WEIGHT = {"class_weight": [StrOptions({"balanced"}), dict, None]}
 

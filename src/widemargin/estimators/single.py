@@ -12,16 +12,16 @@ from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import _num_samples
 
 from widemargin import losses
-from widemargin.compute.arrays import Array
-from widemargin.compute.control import Control
 from widemargin.estimators.base import NON_NEGATIVE, POSITIVE
 from widemargin.estimators.kernel_svm import KernelSVM
 from widemargin.estimators.lazy import blockwise
 from widemargin.estimators.targets import real_targets, row_weights
+from widemargin.fitting.binary import summarise, train
 from widemargin.models.machine import KernelMachine
 from widemargin.models.report import Certificate, FitReport
+from widemargin.runtime.arrays import Array
+from widemargin.runtime.control import Control
 from widemargin.solvers.formulations import EpsilonRegression, Formulation, NuRegression, OneClass
-from widemargin.training.binary import summarise, train
 
 _NU = [Interval(Real, 0, 1, closed="right")]
 

@@ -18,21 +18,21 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import _num_samples
 
 from widemargin import losses
-from widemargin.compute.arrays import Array
-from widemargin.compute.control import Control
 from widemargin.errors import NotSeparableError
 from widemargin.estimators.integrity import FLAGS, NUMBERS, require, require_array, require_classes
 from widemargin.estimators.kernel_svm import KernelSVM
 from widemargin.estimators.lazy import blockwise
 from widemargin.estimators.targets import Labels, encode, row_weights
+from widemargin.fitting.binary import summarise
+from widemargin.fitting.calibration import as_counts, draw_folds
+from widemargin.fitting.distinct import Distinct, row_hashes
+from widemargin.fitting.pairs import PairSplitter, PairsSolution, PairTraining
 from widemargin.models import voting
 from widemargin.models.machine import KernelMachine, class_pairs
 from widemargin.models.report import Certificate, FitReport
+from widemargin.runtime.arrays import Array
+from widemargin.runtime.control import Control
 from widemargin.solvers.formulations import Formulation, HardMargin, NuMargin, SoftMargin, nu_total
-from widemargin.training.binary import summarise
-from widemargin.training.calibration import as_counts, draw_folds
-from widemargin.training.distinct import Distinct, row_hashes
-from widemargin.training.pairs import PairSplitter, PairsSolution, PairTraining
 
 
 def _wants_probability(model: Any) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.utils import check_array, column_or_1d, compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
-from widemargin.compute.arrays import Array
+from widemargin.runtime.arrays import Array
 
 MOST_CLASSES = 1000
 

@@ -12,9 +12,8 @@ import scipy.sparse as sp
 from sklearn.base import BaseEstimator
 
 from widemargin import kernels
-from widemargin.compute.inputs import canonical
-from widemargin.data.model import DataModel
-from widemargin.data.preprocessing import SparsePreprocessor, TablePreprocessor
+from widemargin.columns.model import DataModel
+from widemargin.columns.preprocessing import SparsePreprocessor, TablePreprocessor
 from widemargin.estimators.base import Estimator, is_fitted_name
 from widemargin.estimators.kernel_logistic import KernelLogisticRegression
 from widemargin.estimators.linear import LinearSVC, LinearSVR, LogisticRegression
@@ -23,6 +22,7 @@ from widemargin.estimators.ridge import KernelRidge, KernelRidgeCV
 from widemargin.estimators.single import SVR, NuSVR, OneClassSVM
 from widemargin.estimators.svc import SVC, NuSVC
 from widemargin.models.report import FitReport
+from widemargin.runtime.matrices import canonical
 
 _PLAIN_KINDS = "biufUSMm"
 _RECORDS = ("FitReport", "DataModel", "Schema", "Column")
@@ -43,7 +43,7 @@ def _classes() -> dict[str, type]:
 
 def _record(name: str) -> type:
     if name in ("Schema", "Column"):  # imported late, as they bring in pyarrow
-        return getattr(import_module("widemargin.data.schema"), name)
+        return getattr(import_module("widemargin.columns.schema"), name)
     return {"FitReport": FitReport, "DataModel": DataModel}[name]
 
 

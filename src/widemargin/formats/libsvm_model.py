@@ -14,15 +14,15 @@ import scipy.sparse as sp
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin import kernels
-from widemargin.compute.arrays import Array
-from widemargin.data.libsvm_text import parse
-from widemargin.data.model import DataModel
+from widemargin.columns.model import DataModel
 from widemargin.estimators.certification import LIBSVM_TYPES
 from widemargin.estimators.kernel_based import NAMED_KERNELS
 from widemargin.estimators.svc import SVC, NuSVC
 from widemargin.estimators.targets import MOST_CLASSES
 from widemargin.formats.atomic import replacing
 from widemargin.models.machine import class_pairs
+from widemargin.runtime.arrays import Array
+from widemargin.tables.libsvm_text import parse
 
 _KERNELS = {"linear": kernels.Linear, "polynomial": kernels.Polynomial, "rbf": kernels.RBF, "sigmoid": kernels.Sigmoid}
 _SINGLE_VALUES = ("svm_type", "kernel_type", "degree", "gamma", "coef0", "nr_class", "total_sv")

@@ -10,8 +10,8 @@ from typing import Any
 
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.data.consistency import check_data_model
-from widemargin.data.model import DataModel
+from widemargin.columns.consistency import check_data_model
+from widemargin.columns.model import DataModel
 from widemargin.estimators.base import Estimator
 from widemargin.formats.atomic import replacing
 from widemargin.formats.encoding import Decoder, Encoder

@@ -8,10 +8,8 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin.compute.arrays import Array
-from widemargin.compute.formula import CHI_SQUARED, DOT, MANHATTAN, evaluate
-from widemargin.compute.inputs import minus
-from widemargin.data.model import DataModel
+from widemargin.backends.formula import CHI_SQUARED, DOT, MANHATTAN, evaluate
+from widemargin.columns.model import DataModel
 from widemargin.estimators.base import Estimator
 from widemargin.estimators.linear_base import LinearEstimator
 from widemargin.formats.onnx_builder import Graph, Node
@@ -19,6 +17,8 @@ from widemargin.kernels import Kernel
 from widemargin.kernels.builtin import is_linear
 from widemargin.models.expansion import Expansion
 from widemargin.models.machine import class_pairs
+from widemargin.runtime.arrays import Array
+from widemargin.runtime.matrices import minus
 
 
 def to_onnx(model: Any) -> Any:

@@ -8,9 +8,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from widemargin.compute.arrays import FLOAT64, Array, Matrix, inner, round_up
-from widemargin.compute.threads import parallel_map, raise_if_cancelled
 from widemargin.gram.square import WIDTH_MULTIPLE, Square, Workspace, filled_square, mirror_band
+from widemargin.runtime.arrays import FLOAT64, Array, Matrix, inner, round_up
+from widemargin.runtime.threads import checkpoint, parallel_map
 
 _BLOCK_SIDE = 1024
 _BAND = 512
@@ -22,7 +22,7 @@ def by_blocks(block: Callable[[slice, slice], Array], height: int, weights: Arra
     out = np.zeros((height, *weights.shape[1:]))
     for top in range(0, height, _BLOCK_SIDE):
         for left in range(0, len(weights), _BLOCK_SIDE):
-            raise_if_cancelled()
+            checkpoint()
             down, across = slice(top, top + _BLOCK_SIDE), slice(left, left + _BLOCK_SIDE)
             out[down] += np.einsum("ij,j...->i...", block(down, across), weights[across])
     return out

@@ -8,10 +8,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from widemargin.compute.arrays import Array
-from widemargin.compute.cluster import Shards
-from widemargin.compute.device import Device, DevicePairwise
-from widemargin.compute.pairwise import Pairwise
+from widemargin.backends.cluster.shards import Shards
+from widemargin.backends.cpu.pairwise import Pairwise
+from widemargin.backends.gpu.device import Device, DevicePairwise
 from widemargin.gram.base import Gram
 from widemargin.gram.called import CalledGram
 from widemargin.gram.on_device import DeviceGram
@@ -19,6 +18,7 @@ from widemargin.gram.sharded import ShardedGram
 from widemargin.gram.stored import StoredGram
 from widemargin.gram.tiled import TiledGram
 from widemargin.kernels.base import Kernel
+from widemargin.runtime.arrays import Array
 
 PRECOMPUTED = "precomputed"
 AnyKernel: TypeAlias = Kernel | Callable[[Any, Any], Any] | str

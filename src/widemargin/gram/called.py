@@ -11,8 +11,8 @@ import scipy.sparse as sp
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import _num_samples
 
-from widemargin.compute.arrays import Array, Matrix
 from widemargin.gram.base import Gram, by_blocks
+from widemargin.runtime.arrays import Array, Matrix
 
 _DIAGONAL_BLOCK = 64
 # A user's function need not be safe for threads, and the fits of a search share it.

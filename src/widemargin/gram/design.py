@@ -14,13 +14,13 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.compute import sparse
-from widemargin.compute.arrays import FLOAT64, Array, Matrix, frozen, round_up
-from widemargin.compute.cluster import Shards
-from widemargin.compute.inputs import minus
-from widemargin.compute.layout import Layout
-from widemargin.compute.moments import mirror, upper_moments
-from widemargin.compute.threads import parallel_map, raise_if_cancelled
+from widemargin.backends.cluster.shards import Shards
+from widemargin.backends.cpu import sparse
+from widemargin.backends.cpu.layout import Layout
+from widemargin.backends.cpu.moments import mirror, upper_moments
+from widemargin.runtime.arrays import FLOAT64, Array, Matrix, frozen, round_up
+from widemargin.runtime.matrices import minus
+from widemargin.runtime.threads import checkpoint, parallel_map
 
 _ENTRIES_PER_PART = 250_000
 _MOST_PARTS = 16
@@ -109,7 +109,7 @@ class DenseDesign(Design):
             mine = rows[len(rows) * part.start // self.rows : len(rows) * part.stop // self.rows]
             result = function(self.X.take(mine[:step], axis=0), mine[:step])
             for first in range(step, len(mine), step):
-                raise_if_cancelled()
+                checkpoint()
                 result += function(self.X.take(mine[first : first + step], axis=0), mine[first : first + step])
             return result
 

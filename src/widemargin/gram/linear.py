@@ -6,13 +6,13 @@ import functools
 
 import numpy as np
 
-from widemargin.compute.arrays import Array, Matrix
-from widemargin.compute.formula import Formula, Pair
-from widemargin.compute.pairwise import Pairwise, require_finite
+from widemargin.backends.cpu.pairwise import Pairwise, require_finite
+from widemargin.backends.formula import Formula, Pair
 from widemargin.gram.base import Gram
 from widemargin.gram.design import Design
 from widemargin.gram.square import Square, Workspace
 from widemargin.gram.tiled import TiledGram
+from widemargin.runtime.arrays import Array, Matrix
 
 
 class LinearGram(Gram):

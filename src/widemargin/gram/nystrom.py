@@ -8,11 +8,11 @@ import functools
 import numpy as np
 from scipy.linalg.lapack import dpstrf, dtrtri
 
-from widemargin.compute.arrays import Array
-from widemargin.compute.threads import parallel_map, raise_if_cancelled
 from widemargin.errors import InvalidKernelError
 from widemargin.gram.base import Gram
 from widemargin.gram.design import DenseDesign, Design
+from widemargin.runtime.arrays import Array
+from widemargin.runtime.threads import checkpoint, parallel_map
 
 _SMALLEST_PIVOT = 1e-11  # of the largest: a centre that adds less is a combination of the others
 _BLOCK_ROWS = 1024
@@ -56,7 +56,7 @@ class NystromDesign(Design):
             return functools.reduce(np.ndarray.__iadd__, map(block, ends))
 
         def block(part: slice) -> Array:
-            raise_if_cancelled()
+            checkpoint()
             return DenseDesign(self.explicit(part)).moments(weights[part])
 
         return self._sum(total, self.rows * self.moments_seconds() * 3e9, 8 * (self.width + 1) ** 2)

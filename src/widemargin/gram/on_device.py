@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 
-from widemargin.compute.arrays import FLOAT32, Array
-from widemargin.compute.device import DevicePairwise
+from widemargin.backends.gpu.device import DevicePairwise
 from widemargin.gram.base import Gram
+from widemargin.runtime.arrays import FLOAT32, Array
 
 
 class DeviceGram(Gram):

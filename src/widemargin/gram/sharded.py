@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.compute.arrays import FLOAT32, FLOAT64, Array, Matrix
-from widemargin.compute.cluster import Shards
+from widemargin.backends.cluster.shards import Shards
 from widemargin.gram.base import Gram
 from widemargin.gram.square import Square, Workspace
+from widemargin.runtime.arrays import FLOAT32, FLOAT64, Array, Matrix
 
 Binder = Callable[..., Gram]  # takes a matrix, its chosen rows and ``rough_first``
 

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from widemargin.compute.arrays import Array, aligned
-from widemargin.compute.jit import jit
-from widemargin.compute.layout import NO_COLUMNS, NO_OFFSETS
-from widemargin.compute.packing import pack_dense
-from widemargin.compute.simd import call_at, register_bytes, staged
-from widemargin.compute.tiles import Panel, Rows
+from widemargin.backends.cpu.layout import NO_COLUMNS, NO_OFFSETS
+from widemargin.backends.cpu.packing import pack_dense
+from widemargin.backends.cpu.simd import call_at, register_bytes, staged
+from widemargin.backends.cpu.tiles import Panel, Rows
+from widemargin.runtime.arrays import Array, aligned
+from widemargin.runtime.jit import jit
 
 WIDTH_MULTIPLE = 128  # every strip width divides it
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from widemargin.compute.arrays import Array, frozen, round_up
-from widemargin.compute.jit import jit
-from widemargin.compute.threads import in_slices
 from widemargin.gram.base import DEAR, Gram, Subset
 from widemargin.gram.square import WIDTH_MULTIPLE, Square, Workspace, filled_square
+from widemargin.runtime.arrays import Array, frozen, round_up
+from widemargin.runtime.jit import jit
+from widemargin.runtime.threads import in_slices
 
 _READ_SECONDS = 6e-10
 

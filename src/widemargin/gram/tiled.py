@@ -6,13 +6,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from widemargin.compute.arrays import FLOAT32, FLOAT64, Array, Matrix, round_up
-from widemargin.compute.jit import address_of
-from widemargin.compute.pairwise import Pairwise, by_sign, lane_weights
-from widemargin.compute.threads import parallel_map
-from widemargin.compute.tiles import Panel, Rows, Store, Tiling, compiled_sweep
+from widemargin.backends.cpu.pairwise import Pairwise, by_sign, lane_weights
+from widemargin.backends.cpu.tiles import Panel, Rows, Store, Tiling, compiled_sweep
 from widemargin.gram.base import Gram
 from widemargin.gram.square import RowSource, Square, Workspace, lazy_square
+from widemargin.runtime.arrays import FLOAT32, FLOAT64, Array, Matrix, round_up
+from widemargin.runtime.jit import address_of
+from widemargin.runtime.threads import parallel_map
 
 _LAZY_PANEL_BYTES = 1 << 20  # one row at a time is fast only while the whole panel stays in the cache
 _BAND = 512

@@ -11,13 +11,13 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 
-from widemargin.compute import threads
-from widemargin.compute.arrays import FLOAT64, Array
-from widemargin.compute.formula import Formula, Pair, Term
-from widemargin.compute.inputs import MATRIX_FORMAT, canonical
-from widemargin.compute.memory import require_room
-from widemargin.compute.pairwise import Pairwise, require_finite
+from widemargin.backends.cpu.pairwise import Pairwise, require_finite
+from widemargin.backends.formula import Formula, Pair, Term
 from widemargin.kernels.features import FeatureMap
+from widemargin.runtime import threads
+from widemargin.runtime.arrays import FLOAT64, Array
+from widemargin.runtime.matrices import MATRIX_FORMAT, canonical
+from widemargin.runtime.memory import require_room
 
 
 def number(value: Any, name: str, *, least: float = -math.inf, whole: bool = False) -> Any:

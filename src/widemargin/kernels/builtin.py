@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Self
 
-from widemargin.compute.formula import Pair, Term
+from widemargin.backends.formula import Pair, Term
 from widemargin.kernels.base import Kernel, number
 
 

@@ -14,10 +14,10 @@ from numpy.polynomial import Polynomial
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import _check_feature_names_in, check_is_fitted, validate_data
 
-from widemargin.compute.arrays import Array
-from widemargin.compute.formula import DOT, evaluate
-from widemargin.compute.memory import require_room
-from widemargin.compute.pairwise import require_finite
+from widemargin.backends.cpu.pairwise import require_finite
+from widemargin.backends.formula import DOT, evaluate
+from widemargin.runtime.arrays import Array
+from widemargin.runtime.memory import require_room
 
 _BYTES_PER_NAME = 400
 _CURE = "Pass the kernel to an estimator instead, which never builds the map."

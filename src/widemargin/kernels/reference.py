@@ -8,9 +8,9 @@ from typing import cast
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.compute.arrays import Array, Matrix
-from widemargin.compute.formula import Pair
+from widemargin.backends.formula import Pair
 from widemargin.kernels.base import Kernel
+from widemargin.runtime.arrays import Array, Matrix
 
 _BLOCK_ENTRIES = 1 << 20
 # A dot product may be off by this share of its rows' lengths, and a value by this share of the largest. Both are

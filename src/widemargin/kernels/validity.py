@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from sklearn.utils import check_array
 from sklearn.utils.validation import _num_samples
 
-from widemargin.compute.arrays import Array
+from widemargin.runtime.arrays import Array
 
 MOST_ROWS = 5000
 

@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from widemargin.compute.arrays import Array, Matrix
 from widemargin.kernels.base import Kernel
 from widemargin.kernels.reference import reference_values
+from widemargin.runtime.arrays import Array, Matrix
 
 _SAMPLE_ROWS = 12  # each is checked against every centre
 

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils import _safe_indexing
 
-from widemargin.compute.arrays import FLOAT32, FLOAT64, Array
-from widemargin.compute.device import Device, DevicePairwise
-from widemargin.compute.pairwise import Pairwise, by_sign, lane_weights
-from widemargin.compute.tiles import Panel, Rows
+from widemargin.backends.cpu.pairwise import Pairwise, by_sign, lane_weights
+from widemargin.backends.cpu.tiles import Panel, Rows
+from widemargin.backends.gpu.device import Device, DevicePairwise
 from widemargin.gram.binding import AnyKernel, require_no_device
 from widemargin.gram.called import call_kernel
 from widemargin.kernels.base import Kernel
+from widemargin.runtime.arrays import FLOAT32, FLOAT64, Array
 
 _BLOCK_ENTRIES = 1 << 22
 _WORTH_SCREENING = 5e-4  # seconds

@@ -11,15 +11,15 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.utils.validation import _num_samples
 
-from widemargin.compute.arrays import Array
-from widemargin.compute.device import Device
-from widemargin.compute.inputs import minus
-from widemargin.compute.jit import jit
-from widemargin.compute.pairwise import require_finite
+from widemargin.backends.cpu.pairwise import require_finite
+from widemargin.backends.gpu.device import Device
 from widemargin.kernels.base import Kernel
 from widemargin.kernels.builtin import is_linear
 from widemargin.models.audit import audit
 from widemargin.models.expansion import Expansion, RoughSums
+from widemargin.runtime.arrays import Array
+from widemargin.runtime.jit import jit
+from widemargin.runtime.matrices import minus
 
 _MOST_DOUBT = 0.45  # float32 takes a little under half of float64's time, so with more doubt the screen is a loss
 _TRIAL_ROWS = 64  # screened first, to see how much doubt there is

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -36,7 +37,18 @@ class Certificate:
         return self.kkt_violation
 
     @staticmethod
+    def unknown() -> Certificate:
+        """For a fit that had no time left to compute one."""
+        return Certificate(math.nan, math.nan, math.nan, math.nan, math.nan)
+
+    @property
+    def is_known(self) -> bool:
+        return not math.isnan(self.kkt_violation)
+
+    @staticmethod
     def total(parts: Sequence[Certificate]) -> Certificate:
+        if not all(part.is_known for part in parts):
+            return Certificate.unknown()
         return Certificate(
             sum(part.primal_objective for part in parts),
             sum(part.dual_objective for part in parts),

@@ -8,9 +8,9 @@ import math
 import numpy as np
 from scipy.special import expit
 
-from widemargin.compute.arrays import Array
-from widemargin.compute.jit import jit
 from widemargin.models.machine import class_pairs
+from widemargin.runtime.arrays import Array
+from widemargin.runtime.jit import jit
 
 _LEAST_PROBABILITY = 1e-7  # of a pair, as in LIBSVM: it keeps the coupling well posed
 _COUPLING_ENTRIES = 1 << 22

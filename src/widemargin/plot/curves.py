@@ -9,10 +9,10 @@ from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import _num_samples
 
 from widemargin import losses
-from widemargin.compute.arrays import Array
 from widemargin.estimators.margins import signed_margins
 from widemargin.estimators.targets import encode
 from widemargin.plot.style import INK, LINES, axes, colour, plain
+from widemargin.runtime.arrays import Array
 
 _MOST_SPECTRUM_ROWS = 2000
 _MOST_CLASSES_APART = 6

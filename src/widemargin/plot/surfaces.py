@@ -9,8 +9,8 @@ import scipy.sparse as sp
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, check_array, column_or_1d
 
-from widemargin.compute.arrays import Array
 from widemargin.plot.style import INK, axes, colour, marker, plain
+from widemargin.runtime.arrays import Array
 
 _RESOLUTION = 250
 _BELOW = {"fontsize": "small", "loc": "upper center", "bbox_to_anchor": (0.5, -0.18), "ncols": 3, "frameon": False}

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import roc_curve
 
-from widemargin.data.description import as_text, describe
-from widemargin.data.metrics import Evaluation
 from widemargin.errors import import_extra
 from widemargin.plot import heat_map
 from widemargin.plot.curves import margin_histogram
 from widemargin.plot.style import INK, axes, colour
+from widemargin.report.description import as_text, describe
+from widemargin.report.metrics import Evaluation
 
 _MOST_CLASSES_SHOWN = 40
 _MOST_POINTS = 5000

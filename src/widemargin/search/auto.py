@@ -13,10 +13,10 @@ import numpy as np
 from sklearn.base import is_regressor
 from sklearn.utils import check_array
 
-from widemargin.compute.inputs import MATRIX_FORMAT, canonical
+from widemargin.fitting.scale import scaled_gamma
+from widemargin.runtime.matrices import MATRIX_FORMAT, canonical
 from widemargin.search.folds import split_off_model
 from widemargin.search.trials import Candidate, Trials
-from widemargin.training.scale import scaled_gamma
 
 _MOST_MOVES = 10
 _NOTICEABLE = 2e-4  # of the score: a smaller gain does not justify going on
@@ -80,7 +80,7 @@ def search_automatically(trials: Trials) -> None:
             centre, score = best()
             nearby = ((e, e - a.step * fineness, e + a.step * fineness) for a, e in zip(axes, centre, strict=True))
             race(itertools.product(*nearby), 0.15 / 2**move)
-            if not best()[1] > score + _NOTICEABLE * abs(score) or trials.control.seconds_left <= 0:
+            if not best()[1] > score + _NOTICEABLE * abs(score) or trials.control.limits.seconds_left <= 0:
                 break
 
 

@@ -13,8 +13,8 @@ from sklearn.utils import check_array
 from sklearn.utils.metaestimators import _safe_split
 from sklearn.utils.validation import _check_method_params
 
-from widemargin.compute.arrays import Array
-from widemargin.compute.inputs import MATRIX_FORMAT, canonical, stacked
+from widemargin.runtime.arrays import Array
+from widemargin.runtime.matrices import MATRIX_FORMAT, canonical, stacked
 from widemargin.search.values import SharedValues
 
 

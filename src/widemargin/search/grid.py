@@ -17,10 +17,11 @@ from sklearn.model_selection._validation import _insert_error_scores, _warn_or_r
 from sklearn.utils import indexable
 from sklearn.utils._param_validation import StrOptions
 
-from widemargin.compute.cluster import connected
-from widemargin.compute.control import running
-from widemargin.compute.memory import budget_bytes
+from widemargin.backends.cluster.shards import connected
 from widemargin.estimators.base import NON_NEGATIVE, POSITIVE, Estimator, in_memory, is_fitted_name
+from widemargin.runtime.control import Options, running
+from widemargin.runtime.limits import Limits
+from widemargin.runtime.memory import budget_bytes
 from widemargin.search.auto import search_automatically
 from widemargin.search.folds import Data, split_off_model
 from widemargin.search.spread import SpreadTrials
@@ -99,8 +100,11 @@ class GridSearchCV(sklearn.model_selection.GridSearchCV):
         routed = self._get_routed_params_for_fit({name: in_memory(value) for name, value in params.items()})
         given, (X, y) = X, indexable(in_memory(X), in_memory(y))
         data = Data(X, y, self._splits(X, y, routed.splitter.split), routed.estimator.fit, routed.scorer.score)
-        limits = {"n_jobs": self.n_jobs, "max_time": self.max_time, "budget": budget_bytes(self.cache_size)}
-        with running(type(self).__name__, verbose=bool(self.verbose), **limits) as control, connected() as cluster:
+        limits = Limits.starting_now(self.max_time, budget=budget_bytes(self.cache_size))
+        with (
+            running(type(self).__name__, Options(), limits, n_jobs=self.n_jobs, verbose=bool(self.verbose)) as control,
+            connected() as cluster,
+        ):
             setting = self.estimator, data, scorer, metric, self.error_score, self.return_train_score, control
             trials = SpreadTrials(*setting).use(cluster) if cluster else Trials(*setting)
             if self.param_grid == "auto":

@@ -9,8 +9,9 @@ from typing import Any
 
 import sklearn
 
-from widemargin.compute.cluster import Cluster
-from widemargin.compute.control import Control
+from widemargin.backends.cluster.shards import Cluster
+from widemargin.runtime.control import Control
+from widemargin.runtime.limits import Limits
 from widemargin.search.folds import Data
 from widemargin.search.trials import Candidate, Trials
 
@@ -22,7 +23,7 @@ def _run_bundle(
 ) -> tuple[list[Any], list[Any]]:
     estimator, scorer, metric, error_score, with_train_scores, budget, config = recipe
     with sklearn.config_context(**config):
-        control = Control(deadline=time.monotonic() + until - time.time(), budget=budget)
+        control = Control(limits=Limits.starting_now(until - time.time(), budget=budget))
         trials = Trials(estimator, data, scorer, metric, error_score, with_train_scores, control)
         trials.run(candidates, [fold], 1.0)
     return [candidate.results.get(fold) for candidate in candidates], trials.unconverged
@@ -39,8 +40,8 @@ class SpreadTrials(Trials):
         bundles = [[candidate for chain in chains[first::count] for candidate in chain] for first in range(count)]
         scoring = self.scorer, self.metric, self.error_score, self.with_train_scores
         recipe, until = (
-            (self.estimator, *scoring, self.control.budget, self._config),
-            time.time() + self.control.seconds_left,
+            (self.estimator, *scoring, self.control.limits.budget, self._config),
+            time.time() + self.control.limits.seconds_left,
         )
         pending = {
             cluster.submit(_run_bundle, self._data, recipe, [replace(c, results={}) for c in bundle], fold, until): (

@@ -21,13 +21,12 @@ from sklearn.model_selection._validation import _score
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import _num_samples
 
-from widemargin.compute.control import Control
-from widemargin.compute.memory import budget_bytes
-from widemargin.compute.threads import parallel_map
 from widemargin.estimators.kernel_svm import KernelSVM
-from widemargin.estimators.targets import row_weights
 from widemargin.kernels import RBF, ChiSquared, Kernel, Laplacian, Linear
 from widemargin.kernels.builtin import is_linear
+from widemargin.runtime.control import Control
+from widemargin.runtime.memory import budget_bytes
+from widemargin.runtime.threads import parallel_map
 from widemargin.search.folds import Data, Fold, can_share_work, split_off_model
 
 # The first of these that varies is the one along which a chain runs, in rising order.
@@ -102,17 +101,19 @@ class Trials:
         """Evaluate, as far as time allows. ``share`` is the part of the whole search that this is."""
         chains = self._chains(candidates)
         tasks = [(self._fold(chain[0], fold), fold, chain) for fold in folds for chain in chains]
-        if self.control.deadline < np.inf:  # finish some candidates rather than start them all
+        if self.control.limits.deadline < np.inf:  # finish some candidates rather than start them all
             tasks.sort(key=lambda task: chains.index(task[2]))
         users, rows = collections.Counter(fold for fold, *_ in tasks), _num_samples(self.data.X)
         width = math.prod(getattr(self.data.X, "shape", (1,))[1:])
         # A chain holds either its fold's kernel matrix, beside the distances of two folds, or the model's own budget.
         self._is_sharing = (
-            len(candidates) > 1 and 32 * rows**2 <= self.control.budget and _sees_only_predictions(self.scorer)
+            len(candidates) > 1 and 32 * rows**2 <= self.control.limits.budget and _sees_only_predictions(self.scorer)
         )
-        self._is_sharing &= not self.prefix or (self.control.deadline == np.inf and not self.with_train_scores)
+        self._is_sharing &= not self.prefix or (self.control.limits.deadline == np.inf and not self.with_train_scores)
         own = min(budget_bytes(getattr(split_off_model(self.estimator)[1], "cache_size", 200)), 16 * rows**2)
-        at_once = (self.control.budget - 16 * rows**2 * self._is_sharing) // (own + 8 * rows**2 * self._is_sharing)
+        at_once = (self.control.limits.budget - 16 * rows**2 * self._is_sharing) // (
+            own + 8 * rows**2 * self._is_sharing
+        )
 
         def run(task: tuple[Fold, int, list[Candidate]]) -> None:
             with sklearn.config_context(**self._config):
@@ -147,7 +148,7 @@ class Trials:
     def _run_chain(self, fold: Fold, number: int, chain: list[Candidate], share: float) -> None:
         state: dict[str, Any] = {}
         for candidate in chain:
-            seconds = np.inf if candidate.is_first else self.control.seconds_left
+            seconds = np.inf if candidate.is_first else self.control.limits.seconds_left
             self._record(
                 candidate, number, self._trial(fold, candidate, seconds, state) if seconds > 0 else None, share
             )
@@ -158,7 +159,7 @@ class Trials:
                 candidate.results[fold] = result
             if self.is_complete(candidate):
                 self._best = max(self._best, self.scores(candidate, candidate.results).mean())
-        self.control.part(share).report(1.0, f"best {self._best:.4g}" if self._best > -np.inf else "")
+        self.control.progress.part(share).report(1.0, f"best {self._best:.4g}" if self._best > -np.inf else "")
 
     def _trial(self, fold: Fold, candidate: Candidate, seconds: float, state: dict[str, Any]) -> dict[str, Any] | None:
         started = time.perf_counter()
@@ -184,7 +185,7 @@ class Trials:
                 raise
             return self.blank(self.error_score) | {"fit_error": traceback.format_exc()}
         status = model.fit_report_.status if hasattr(model, "fit_report_") else "converged"
-        if status == "max_time" and self.control.seconds_left <= 0.1 * seconds < np.inf:
+        if status == "max_time" and self.control.limits.seconds_left <= 0.1 * seconds < np.inf:
             return None
         if is_shared and status != "converged" and not self.unconverged:
             self.unconverged.append(model)
@@ -218,11 +219,7 @@ class Trials:
             return plain
         if np.shape(train.X)[1:] < (100,):
             return plain
-        probe = copy.copy(model)
-        probe._validate_params()
-        X, _ = probe._training_data(train.X, train.y)
-        weights = row_weights(fold.fit_parameters.get("sample_weight"), X.shape[0])
-        kernel = probe._resolve_kernel(X, probe._distinct(X, np.zeros(len(weights)), weights))
+        kernel = model._kernel_for(train.X, fold.fit_parameters.get("sample_weight"))
         if state.get("formula") != kernel.traced():
             state["formula"], state["inputs"] = kernel.traced(), None
             if not is_linear(kernel) and fold.values().pays_for(kernel):

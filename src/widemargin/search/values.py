@@ -6,14 +6,14 @@ import threading
 
 import numpy as np
 
-from widemargin.compute.arrays import FLOAT64, Array, Matrix
-from widemargin.compute.formula import Formula, Term, evaluate
-from widemargin.compute.pairwise import Pairwise
-from widemargin.compute.threads import in_slices
+from widemargin.backends.cpu.pairwise import Pairwise
+from widemargin.backends.formula import Formula, Term, evaluate
 from widemargin.gram.base import DEAR
 from widemargin.gram.square import Workspace
 from widemargin.gram.tiled import TiledGram
 from widemargin.kernels import Kernel
+from widemargin.runtime.arrays import FLOAT64, Array, Matrix
+from widemargin.runtime.threads import in_slices
 
 _CHUNK_ENTRIES = 1 << 16
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg.blas import daxpy
 
-from widemargin.compute.arrays import Array
+from widemargin.runtime.arrays import Array
 
 Operator = Callable[[Array], Array]
 

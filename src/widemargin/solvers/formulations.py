@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.compute.arrays import Array, inner
 from widemargin.errors import NotSeparableError
 from widemargin.models.report import Certificate
+from widemargin.runtime.arrays import Array, inner
 from widemargin.solvers.problem import Point, Problem, certificate, extremes_of, multipliers, snap
 
 

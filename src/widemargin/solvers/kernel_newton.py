@@ -11,13 +11,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from widemargin.compute import blas
-from widemargin.compute.arrays import Array
-from widemargin.compute.control import Control
 from widemargin.errors import InvalidKernelError
 from widemargin.gram.base import Gram
 from widemargin.gram.design import DenseDesign
 from widemargin.gram.nystrom import NystromDesign, spread_centres
+from widemargin.runtime import blas
+from widemargin.runtime.arrays import Array
+from widemargin.runtime.control import Control
 from widemargin.solvers.cg import Operator, conjugate_gradients
 from widemargin.solvers.linear.loss import Loss, Response
 from widemargin.solvers.linear.newton import line_search
@@ -76,7 +76,7 @@ class KernelNewton:
         gram, loss, control, size = self.gram, self.loss, self.control, self.gram.size
         rank = min(size, max(300, int(4 * size**0.5)), 3000)
         self._centres = NystromDesign(gram, spread_centres(gram, rank))
-        self._sample = DenseDesign(self._centres.explicit(slice(max(4 * rank, control.budget // (8 * rank)))))
+        self._sample = DenseDesign(self._centres.explicit(slice(max(4 * rank, control.limits.budget // (8 * rank)))))
         function = self._function(theta[:-1], theta[-1]) if theta.any() else np.zeros((2 * size + 1, loss.outputs))
         best, idle = LinearSolution(theta, theta[:0]), 0
         while True:
@@ -94,7 +94,7 @@ class KernelNewton:
             gap = abs(distance) / 2 / primal + float(np.square(descent[-1]).sum() / loss.costs.sum() / primal)
             best.history.append((best.iterations, gap))
             control.report_error(gap, "relative gap")
-            best.status = control.limit_reached(best.iterations) or "precision_limit" * (idle >= _MOST_IDLE_STEPS)
+            best.status = control.limits.reached(best.iterations) or "precision_limit" * (idle >= _MOST_IDLE_STEPS)
             if gap <= control.tol or best.status:
                 best.theta = np.vstack([function[:size], function[-1]])
                 best.primal, best.dual = bounds(gram, loss, best.theta[:-1], best.theta[-1])
@@ -112,8 +112,8 @@ class KernelNewton:
             return self._unpenalised_pull(response.hessian_times(self._scores(direction)), direction, 1)
 
         def is_done(steps: int, _: Array, left: float) -> bool:
-            self.control.report(0.0)
-            return left < accuracy or steps >= _MOST_CG_STEPS or (steps > 0 and self.control.seconds_left < 0)
+            self.control.progress.report(0.0)
+            return left < accuracy or steps >= _MOST_CG_STEPS or (steps > 0 and self.control.limits.seconds_left < 0)
 
         direction, _ = conjugate_gradients(hessian_times, self._preconditioner(response), descent, is_done, self._dot)
         scores, change, gain = self._scores(function), self._scores(direction), self._dot(descent, direction)

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.compute.arrays import Array, Matrix
-from widemargin.compute.jit import jit
-from widemargin.compute.pairwise import require_finite
-from widemargin.compute.sparse import Csr, add_row, row_dot
-from widemargin.compute.threads import raise_if_cancelled
+from widemargin.backends.cpu.pairwise import require_finite
+from widemargin.backends.cpu.sparse import Csr, add_row, row_dot
 from widemargin.gram.base import Gram
 from widemargin.gram.square import Square, Workspace, compute_row
+from widemargin.runtime.arrays import Array, Matrix
+from widemargin.runtime.jit import jit
+from widemargin.runtime.threads import checkpoint
 
 _BLOCK = 1024
 
@@ -40,7 +40,7 @@ def kernel_passes(gram: Gram, signs: Array, scores: Array) -> Iterator[Array]:
     wrong = np.zeros(gram.size, np.bool_)
     while True:
         for rows in blocks:
-            raise_if_cancelled()
+            checkpoint()
             recent, part = wrong.nonzero()[0], slice(rows[0], rows[-1] + 1)
             scores[part] += gram.matvec(rows, recent, signs[recent]) + signs[recent].sum()
             square = gram.square(rows, workspace) if square is None or len(blocks) > 1 else square

@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from widemargin.compute.arrays import Array, inner
-from widemargin.compute.jit import jit
 from widemargin.models.report import Certificate
+from widemargin.runtime.arrays import Array, inner
+from widemargin.runtime.jit import jit
 
 AIM = 0.9  # of the tolerance, which leaves room for rounding
 

@@ -7,11 +7,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from widemargin.compute.arrays import Array, frozen
-from widemargin.compute.control import Control
-from widemargin.compute.jit import jit
-from widemargin.compute.sparse import Csr, add_row, prefetch_row, row_dot
+from widemargin.backends.cpu.sparse import Csr, add_row, prefetch_row, row_dot
 from widemargin.gram.design import SparseDesign
+from widemargin.runtime.arrays import Array, frozen
+from widemargin.runtime.control import Control
+from widemargin.runtime.jit import jit
 from widemargin.solvers.linear.loss import Piecewise
 from widemargin.solvers.linear.problem import LinearProblem, LinearSolution
 from widemargin.solvers.linear.system import LARGEST_FACTOR, factor_seconds
@@ -63,8 +63,8 @@ def descend(problem: LinearProblem, best: LinearSolution, control: Control, aim:
     everyone, passes, patience = np.flatnonzero(loss.costs), 0.0, 1.0
     while passes < most and best.gap > aim and not best.status:
         order, far, budget = everyone.copy(), np.inf, passes + max(_PASSES_PER_ROUND, passes / 5)
-        while passes < budget and len(order) and control.seconds_left > 0:
-            control.report(0.0)
+        while passes < budget and len(order) and control.limits.seconds_left > 0:
+            control.progress.report(0.0)
             random.shuffle(order)
             passes += max(len(order) / design.rows, 0.02)
             kept, gain, far = _epoch(X, order, table, beta, theta, loss.epsilon, bias, far)
@@ -79,4 +79,4 @@ def descend(problem: LinearProblem, best: LinearSolution, control: Control, aim:
         best.iterations, passes = best.iterations + 1, passes + 2
         best.history.append((best.iterations, best.gap))
         control.report_error(best.gap, "relative gap")
-        best.status = control.limit_reached(best.iterations)
+        best.status = control.limits.reached(best.iterations) or ""

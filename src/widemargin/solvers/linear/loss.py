@@ -16,10 +16,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from widemargin import losses
-from widemargin.compute import vectormath
-from widemargin.compute.arrays import Array
-from widemargin.compute.jit import jit
-from widemargin.compute.simd import Value, Variable, loop, maximum, minimum, staged, where
+from widemargin.backends.cpu import vectormath
+from widemargin.backends.cpu.simd import Value, Variable, loop, maximum, minimum, staged, where
+from widemargin.runtime.arrays import Array
+from widemargin.runtime.jit import jit
 
 
 @jit

@@ -9,8 +9,8 @@ import numpy as np
 from scipy.special import entr
 
 from widemargin import losses
-from widemargin.compute.arrays import Array
-from widemargin.compute.jit import jit
+from widemargin.runtime.arrays import Array
+from widemargin.runtime.jit import jit
 from widemargin.solvers.linear.loss import Loss, Response
 
 

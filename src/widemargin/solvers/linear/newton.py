@@ -12,7 +12,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from widemargin.compute.control import Control
+from widemargin.runtime.control import Control
 from widemargin.solvers.linear.loss import Piecewise, Response
 from widemargin.solvers.linear.problem import LinearProblem, LinearSolution, relative_gap
 from widemargin.solvers.linear.system import NewtonSystem
@@ -100,16 +100,16 @@ class Newton:
         """Improve ``best`` until its relative gap is within ``aim``, or no more can be done."""
         best, idle, record = self.best, 0, math.inf
         while not (best.status or idle >= _MOST_IDLE_ROUNDS):
-            steps = self._round() if best.iterations < self.control.max_iter else 0
+            steps = self._round() if best.iterations < self.control.limits.max_iter else 0
             if self.sufficient_cost:
                 return self._finish_as_hard_margin(aim)
-            gap = self._assess(aim, thorough=idle > 0 or not steps or self.control.seconds_left < 0)
+            gap = self._assess(aim, thorough=idle > 0 or not steps or self.control.limits.seconds_left < 0)
             best.iterations += steps > 0
             best.history.append((best.iterations, gap))
             self.control.report_error(gap, "relative gap")
             if best.gap <= aim:
                 return
-            if not steps or self.control.seconds_left < 0:
+            if not steps or self.control.limits.seconds_left < 0:
                 best.status = "max_time" if steps else "max_iter"
             progress = gap < 0.9 * record or (self.decrement > 1e-9 * self.objective and steps < _MOST_STEPS_PER_ROUND)
             idle, record = 0 if progress else idle + 1, min(gap, record)
@@ -121,13 +121,13 @@ class Newton:
         while steps < _MOST_STEPS_PER_ROUND:
             steps += 1
             self._step()
-            if self._is_cost_excessive() or self.is_smooth or self.control.seconds_left < 0:
+            if self._is_cost_excessive() or self.is_smooth or self.control.limits.seconds_left < 0:
                 break
             movement = self.problem.loss.movement(self.response.beta)
             movement += self.lasso.movement(self._lasso_response().beta) if self.lasso else 0.0
             if self.decrement <= _SETTLED * movement or self.decrement < 1e-15 * self.objective:
                 break
-            self.control.report(0.0)
+            self.control.progress.report(0.0)
         return steps
 
     def _is_cost_excessive(self) -> bool:

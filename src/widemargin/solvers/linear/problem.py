@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from widemargin.compute.arrays import Array
 from widemargin.gram.design import Design
 from widemargin.models.report import Certificate
+from widemargin.runtime.arrays import Array
 from widemargin.solvers.linear.loss import Loss
 
 

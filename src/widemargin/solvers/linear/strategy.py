@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from widemargin.compute import blas
-from widemargin.compute.arrays import Array
-from widemargin.compute.control import Control
 from widemargin.gram.design import DenseDesign, SparseDesign
+from widemargin.runtime import blas
+from widemargin.runtime.arrays import Array
+from widemargin.runtime.control import Control
 from widemargin.solvers.linear.coordinate import descend
 from widemargin.solvers.linear.loss import Piecewise
 from widemargin.solvers.linear.newton import Newton
@@ -31,7 +31,7 @@ def solve_linear(problem: LinearProblem, control: Control, warm: Array | None = 
     with blas.single_threaded(), np.errstate(over="ignore", invalid="ignore"):
         if problem.l1 and design.width > 2 * _FEWEST_CANDIDATES:
             _solve_on_few_features(problem, best, control, aim)
-        elif warm is None and control.max_iter > 0 and _suits_coordinate_descent(problem):
+        elif warm is None and control.limits.max_iter > 0 and _suits_coordinate_descent(problem):
             descend(problem, best, control, aim)
             if best.gap > aim and not best.status:
                 problem.loss.recentre(best.beta, 4.0)
@@ -41,7 +41,7 @@ def solve_linear(problem: LinearProblem, control: Control, warm: Array | None = 
     if not np.isfinite(best.primal):
         raise ValueError("The objective overflows float64. Scale the data, for example with MaxAbsScaler, or lower C.")
     best.status = "converged" if best.gap <= control.tol else best.status or "precision_limit"
-    control.report(float(best.status == "converged"))
+    control.progress.report(float(best.status == "converged"))
     return best
 
 
@@ -62,7 +62,7 @@ def _solve_on_few_features(problem: LinearProblem, best: LinearSolution, control
         best.offer(theta, problem.primal(theta, problem.scores(theta)), beta, problem.dual(beta))
         best.history.append((best.iterations, best.gap))
         idle = idle + 1 if 0.9 * previous < best.gap < np.inf else 0
-        best.status = control.limit_reached(best.iterations)
+        best.status = control.limits.reached(best.iterations) or ""
         if best.gap <= aim or best.status or (idle >= _MOST_IDLE_ROUNDS and best.gap < 1e-6):
             return
         used = theta[:-1].any(axis=1)

@@ -12,16 +12,16 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.linalg.lapack import dpotrs
 
-from widemargin.compute.arrays import Array, Matrix
-from widemargin.compute.control import Control
-from widemargin.compute.inputs import canonical
-from widemargin.compute.lapack import on_symmetric
-from widemargin.compute.threads import parallel_map
+from widemargin.backends.cpu.lapack import on_symmetric
 from widemargin.gram.binding import bind
 from widemargin.gram.design import Design
 from widemargin.gram.nystrom import NystromDesign
 from widemargin.gram.square import Workspace
 from widemargin.kernels import Linear
+from widemargin.runtime.arrays import Array, Matrix
+from widemargin.runtime.control import Control
+from widemargin.runtime.matrices import canonical
+from widemargin.runtime.threads import parallel_map
 from widemargin.solvers.cg import Operator, conjugate_gradients
 from widemargin.solvers.linear.loss import Response
 from widemargin.solvers.linear.problem import LinearProblem
@@ -147,8 +147,8 @@ class NewtonSystem:
             return image
 
         def is_done(steps: int, _: Array, left: float) -> bool:
-            self.control.report(0.0)
-            return left < accuracy or steps >= _MOST_STEPS or (steps > 0 and self.control.seconds_left < 0)
+            self.control.progress.report(0.0)
+            return left < accuracy or steps >= _MOST_STEPS or (steps > 0 and self.control.limits.seconds_left < 0)
 
         direction, steps = conjugate_gradients(hessian_times, precondition, target, is_done)
         self.expected_steps = max(self.expected_steps, 1.5 * steps)

@@ -1,0 +1,1 @@
+"""Vector code for the processor: layouts of rows, and the fused tiles that stream them."""

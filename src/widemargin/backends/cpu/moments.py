@@ -1,0 +1,78 @@
+"""``Z.T @ diag(weights) @ Z`` for dense rows, where ``Z`` is ``X`` and a column of ones.
+
+BLAS would need a weighted copy of the rows, and is slow on the narrow matrices that are usual here.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from widemargin.backends.cpu.simd import Variable, loop, register_bytes, register_count, staged
+from widemargin.runtime.arrays import FLOAT64, Array, aligned, frozen, round_up
+from widemargin.runtime.jit import jit
+from widemargin.runtime.threads import checkpoint
+
+_STRIP = 2 * register_bytes() // 8
+_HEIGHT = min(register_count() // 4, _STRIP)
+_CHUNK = 128  # rows, of which one strip stays in the fastest cache
+
+
+@staged()
+def _pack(X: Any, row: Any, root: Any, packed: Any, slot: Any) -> None:
+    """Write a weighted row into ``packed[strip, slot]``."""
+    width = X.shape[1]
+    whole = width - (width & (_STRIP - 1))
+    for at in loop(0, whole, _STRIP):
+        packed[at * _CHUNK + slot * _STRIP] = X.load(row * width + at, _STRIP) * root
+    rest = whole * (_CHUNK - 1) + slot * _STRIP
+    for at in loop(whole, width):
+        packed[rest + at] = X[row * width + at] * root
+    packed[rest + width] = root
+
+
+@staged()
+def _accumulate(packed: Any, count: Any, out: Any) -> None:
+    """Fill at least the upper triangle."""
+    size = out.shape[1]
+    for column in loop(0, size, _STRIP):
+        for row in loop(0, column + _STRIP, _HEIGHT):
+            totals = [Variable(out.load((row + i) * size + column, _STRIP)) for i in range(_HEIGHT)]
+            left = (row & -_STRIP) * _CHUNK + (row & (_STRIP - 1))
+            for at in loop(0, count * _STRIP, _STRIP):
+                right = packed.load(column * _CHUNK + at, _STRIP)
+                for i, total in enumerate(totals):
+                    total.add(right * packed[left + at + i])
+            for i, total in enumerate(totals):
+                out[(row + i) * size + column] = total.get()
+
+
+@jit
+def _add(X: Array, rows: Array, roots: Array, packed: Array, out: Array) -> None:
+    for first in range(0, len(rows), _CHUNK):
+        count = min(_CHUNK, len(rows) - first)
+        for slot in range(count):
+            _pack(X, rows[first + slot], roots[first + slot], packed, slot)
+        _accumulate(packed, count, out)
+
+
+@jit
+def mirror(matrix: Array) -> None:
+    """Copy the upper triangle onto the lower."""
+    for block in range(0, len(matrix), 16):
+        for column in range(block + 16 if block + 16 < len(matrix) else len(matrix)):
+            for row in range(max(block, column + 1), min(block + 16, len(matrix))):
+                matrix[row, column] = matrix[column, row]
+
+
+def upper_moments(X: Array, rows: Array, weights: Array) -> Array:
+    """The moments of ``X[rows]`` under positive ``weights``. Only the upper triangle is right."""
+    size, X, roots = round_up(X.shape[1] + 1, _STRIP), frozen(X), np.sqrt(weights)
+    packed, out = (
+        aligned(size * _CHUNK, FLOAT64, zeroed=True),
+        aligned(size**2, FLOAT64, zeroed=True).reshape(size, size),
+    )
+    step = _CHUNK * (1 + (1 << 23) // size**2)
+    for first in range(0, len(rows), step):
+        checkpoint()
+        _add(X, rows[first : first + step], roots[first : first + step], packed, out)
+    return out[: X.shape[1] + 1, : X.shape[1] + 1]

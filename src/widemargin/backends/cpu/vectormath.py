@@ -1,0 +1,49 @@
+"""Elementary functions on vectors, accurate to about one rounding. Numba has none of its own."""
+
+import math
+
+from numpy.polynomial import Chebyshev, Polynomial
+
+from widemargin.backends.cpu.simd import Value, minimum, where
+from widemargin.backends.enclosure import EXP_FLUSHED
+
+_MANTISSA = {32: 23, 64: 52}
+_BIAS = {32: 127, 64: 1023}
+_DEGREE = {32: 5, 64: 10}
+
+
+def _exp_parts(x: Value) -> tuple[Value, Value]:
+    """Return a power of two and a small ``rest`` such that ``exp(x) = power * (1 + rest)``."""
+    bits = x.bits
+    rounder = 1.5 * 2.0 ** _MANTISSA[bits] + _BIAS[bits]  # adding it leaves the exponent in the low bits
+    x = minimum(x, (_BIAS[bits] + 1) * math.log(2))
+    rounded = x.apply("fmuladd", 1 / math.log(2), rounder)
+    fraction = x.apply("fmuladd", 1 / math.log(2), rounder - rounded)
+    taylor = Polynomial([math.log(2) ** k / math.factorial(k) for k in range(1, 20)])
+    series = taylor.convert(kind=Chebyshev, domain=(-0.5, 0.5)).cutdeg(_DEGREE[bits])
+    slope = x.like(0)
+    for order, coefficient in enumerate(series.convert(kind=Polynomial).coef[::-1]):
+        slope = slope * fraction + coefficient if order else x.like(coefficient)
+    return (rounded.reinterpreted() << _MANTISSA[bits]).reinterpreted(), slope * fraction
+
+
+def exp(x: Value) -> Value:
+    power, rest = _exp_parts(x)
+    return where(x < EXP_FLUSHED[x.bits], 0.0, power * (rest + 1))
+
+
+def tanh(x: Value) -> Value:
+    power, rest = _exp_parts(minimum(abs(x), 25.0) * -2.0)
+    less_one = power * rest + (power - 1)  # exp(-2|x|) - 1, without cancellation near zero
+    return (less_one / (less_one + 2)).apply("copysign", x)
+
+
+def sqrt(x: Value) -> Value:
+    return x.apply("sqrt")
+
+
+def power(x: Value, exponent: int) -> Value:
+    if exponent < 2:
+        return x if exponent else x.like(1)
+    root = power(x, exponent // 2)
+    return root * root * x if exponent % 2 else root * root

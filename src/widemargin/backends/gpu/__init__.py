@@ -1,0 +1,1 @@
+"""A GPU, reached through the array API."""

@@ -1,1 +1,0 @@
-"""Data files as people have them, and the models that remember how to read them."""

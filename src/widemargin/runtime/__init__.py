@@ -1,0 +1,1 @@
+"""What any long computation needs: compilation, threads, memory, limits and progress."""

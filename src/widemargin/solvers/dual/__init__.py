@@ -1,0 +1,1 @@
+"""The solver of the quadratic program behind every kernel SVM."""

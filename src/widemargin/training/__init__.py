@@ -1,1 +1,0 @@
-"""From data to binary problems and back: distinct rows, class pairs, folds and calibration."""
