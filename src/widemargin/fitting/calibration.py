@@ -1,112 +1,116 @@
-"""Platt's sigmoid for one pair of classes, fitted to scores that were held out."""
+"""Platt's sigmoid for each pair of classes, fitted to scores that were held out (Platt, 1999)."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.fitting.binary import train
-from widemargin.gram.base import Gram
 from widemargin.runtime.arrays import Array
-from widemargin.runtime.control import Control
 from widemargin.runtime.jit import jit
-from widemargin.runtime.threads import parallel_map
-from widemargin.solvers.dual.entry import solve
-from widemargin.solvers.dual.starts import start_near
 from widemargin.solvers.formulations import Formulation
-from widemargin.solvers.problem import Point, multipliers
+from widemargin.solvers.problem import Point
 
-FOLDS = 3
-_FEWEST_ROWS = 5  # of each class
+FOLDS = 3  # each starts from the whole solution, and a third of the rows moves that little enough
+NEVER_HELD_OUT = -1
+_FEWEST_ROWS = 5  # of a class: with fewer, a fold's model would say little about the whole one
 _FLATTEST = 1e-3  # scores that carry no signal still order the probabilities
+_MOST_STEPS = 100  # Newton's method takes under ten
+_LAST_STEP = 1e-3  # its steps shrink quadratically, so the error after such a one is about 1e-6
+_RIDGE = 1e-12  # keeps the Hessian invertible where all the scores are equal
+
+
+class Calibration(NamedTuple):
+    counts: Array  # each row's weight, without its class's
+    folds: Array
+
+    @classmethod
+    def drawn(cls, labels: Array, weights: Array, random: np.random.RandomState) -> Calibration:
+        """Deal each class's rows to the folds."""
+        folds = np.empty(len(labels), np.int64)
+        folds[np.argsort(labels + random.random_sample(len(labels)))] = np.arange(len(labels)) % FOLDS
+        folds[np.bincount(labels)[labels] < _FEWEST_ROWS] = NEVER_HELD_OUT
+        # Platt's smoothing adds one row to each class, which would drown weights that sum to 1, say.
+        return cls(weights / min(1.0, weights.mean()), folds)
+
+    def on_rows(self, rows: Array) -> Calibration:
+        return Calibration(self.counts[rows], self.folds[rows])
 
 
 @jit
-def fit_sigmoid(scores: Array, signs: Array, weights: Array) -> tuple[float, float]:
+def _fit_sigmoid(scores: Array, signs: Array, weights: Array) -> tuple[float, float]:
     """Return the slope, which is positive, and offset of the log-odds that best explain the labels."""
-    total = positive = centre = spread = 0.0
+    total = positive = mean = variance = 0.0
     for i in range(len(scores)):
-        total, positive, centre = (
-            total + weights[i],
-            positive + weights[i] * (signs[i] > 0),
-            centre + weights[i] * scores[i],
-        )
+        total += weights[i]
+        positive += weights[i] if signs[i] > 0 else 0.0
+        mean += weights[i] * scores[i]
+    mean /= total
     for i in range(len(scores)):
-        spread += weights[i] * (scores[i] - centre / total) ** 2
-    centre, scale = centre / total, np.sqrt(spread / total) if spread > 0 else 1.0
-    high, low = (positive + 1) / (positive + 2), 1 / (total - positive + 2)  # Platt's smoothed targets
-    slope, offset = _FLATTEST, np.log((positive + 1) / (total - positive + 1))
-    for _ in range(100):
-        pull = push = stiff = cross = firm = 0.0
+        variance += weights[i] * (scores[i] - mean) ** 2 / total
+    scale = np.sqrt(variance) if variance > 0 else 1.0
+    negative = total - positive
+    high_target = (positive + 1) / (positive + 2)
+    low_target = 1 / (negative + 2)
+
+    slope = _FLATTEST
+    offset = np.log((positive + 1) / (negative + 1))
+    for _ in range(_MOST_STEPS):
+        by_slope = by_offset = 0.0  # the gradient of the likelihood
+        slope_slope = slope_offset = offset_offset = 0.0  # and minus its Hessian
         for i in range(len(scores)):
-            score = (scores[i] - centre) / scale
+            score = (scores[i] - mean) / scale
             predicted = 1 / (1 + np.exp(-slope * score - offset))
-            residual, curvature = (
-                weights[i] * ((high if signs[i] > 0 else low) - predicted),
-                weights[i] * predicted * (1 - predicted),
-            )
-            pull, push, firm = pull + residual * score, push + residual, firm + curvature
-            stiff, cross = stiff + curvature * score * score, cross + curvature * score
-        turn = max(
-            (firm * pull - cross * push) / (stiff * firm - cross * cross + 1e-12 * firm * firm), _FLATTEST - slope
-        )
-        shift = (push - cross * turn) / firm
-        size = max(abs(turn), abs(shift))
+            residual = weights[i] * ((high_target if signs[i] > 0 else low_target) - predicted)
+            curvature = weights[i] * predicted * (1 - predicted)
+            by_slope += residual * score
+            by_offset += residual
+            slope_slope += curvature * score * score
+            slope_offset += curvature * score
+            offset_offset += curvature
+        determinant = (slope_slope + _RIDGE * offset_offset) * offset_offset - slope_offset * slope_offset
+        slope_step = max((offset_offset * by_slope - slope_offset * by_offset) / determinant, _FLATTEST - slope)
+        offset_step = (by_offset - slope_offset * slope_step) / offset_offset
+        size = max(abs(slope_step), abs(offset_step))
         damping = min(1.0, max(1.0, slope) / size)  # far from the optimum a full step can overshoot
-        slope, offset = slope + damping * turn, offset + damping * shift
-        if size < 1e-3:
+        slope += damping * slope_step
+        offset += damping * offset_step
+        if size < _LAST_STEP:
             break
-    return slope / scale, offset - slope * centre / scale
+    return slope / scale, offset - slope * mean / scale
 
 
-def as_counts(weights: Array) -> Array:
-    """Platt's smoothing adds one row to each class, which would drown weights that sum to 1, say. So scale those up."""
-    return weights / min(1.0, weights.mean())
+@jit
+def _fit_sigmoids(scores: Array, signs: Array, weights: Array, borders: Array, sigmoids: Array) -> None:
+    for pair in range(len(sigmoids)):
+        own = slice(borders[pair], borders[pair + 1])
+        sigmoids[pair, 0], sigmoids[pair, 1] = _fit_sigmoid(scores[own], signs[own], weights[own])
 
 
-def draw_folds(labels: Array, random: np.random.RandomState) -> Array:
-    """Deal each class's rows to the folds. A class with too few rows is never held out, and gets -1."""
-    folds = np.empty(len(labels), np.int64)
-    folds[np.argsort(labels + random.random_sample(len(labels)))] = np.arange(len(labels)) % FOLDS
-    return np.where(np.bincount(labels)[labels] < _FEWEST_ROWS, -1, folds)
+def _model_scores(formulation: Formulation, point: Point) -> Array:
+    factors, intercepts = formulation.model(point)
+    return point.scores * factors[formulation.owners] + intercepts[formulation.owners]
+
+
+def plain_sigmoids(pairs: int) -> Array:
+    """For pairs with no scores to go by."""
+    return np.tile([1.0, 0.0], (pairs, 1))
 
 
 def calibrate(
-    gram: Gram,
-    formulate: Callable[[Array], Formulation],
-    signs: Array,
-    weights: Array,
-    folds: Array,
-    whole: Point,
-    control: Control,
-    at_once: int,
-) -> tuple[tuple[float, float], list[Point]]:
-    """Fit the sigmoid, and return it with the folds' solutions.
+    formulations: Sequence[Formulation], points: Sequence[Point], signs: Array, borders: Array, rows: Calibration
+) -> Array:
+    """Return ``[pair, slope or offset]``, from the whole problem's solution and then any folds'.
 
-    ``formulate`` takes a mask of the rows to train on. A fold is the whole problem with its held-out rows
-    bound to zero, so it starts from the ``whole`` solution, and their scores come with the answer.
+    A fold is the whole problem with its held-out rows bound to zero, so their scores come with its solution.
     """
-    formulation = formulate(np.ones(len(signs), np.bool_))
-    factor, intercept = formulation.model(whole)
-    scores = whole.scores * factor + intercept
-    at_once = 1 if whole.direct else at_once  # they fill in one block of kernel values
-    excess = formulation.problem.gradient(whole.scores)
-    excess -= multipliers(formulation.problem, whole)[formulation.problem.group]
-
-    def hold_out(fold: int) -> Point:
-        held = folds == fold
-        reduced = formulate(~held)
-        part = control.part(1 / FOLDS, budget=control.limits.budget // at_once)
-        if whole.plane is None:
-            start = start_near(reduced.problem, whole.beta * ~held, np.where(held, np.inf, excess), whole)
-            point = solve(gram, reduced.problem, start, part)
-        else:
-            point = train(gram, reduced, part)[1]
-        if point.status in ("converged", "precision_limit"):
-            factor, intercept = reduced.model(point)
-            scores[held] = point.scores[held] * factor + intercept
-        return point
-
-    points = parallel_map(hold_out, range(FOLDS if folds.max() >= 0 else 0), at_once)
-    return fit_sigmoid(scores, signs, weights), points
+    sigmoids = plain_sigmoids(len(borders) - 1)
+    if points[0].scores is None:
+        return sigmoids
+    scores = _model_scores(formulations[0], points[0])
+    for fold, (formulation, point) in enumerate(zip(formulations[1:], points[1:], strict=False)):
+        if point.scores is not None and point.status != "degenerate":
+            scores = np.where(rows.folds == fold, _model_scores(formulation, point), scores)
+    _fit_sigmoids(scores, signs, rows.counts, borders, sigmoids)
+    return sigmoids

@@ -2,50 +2,77 @@
 
 from __future__ import annotations
 
-import numpy as np
-import scipy.sparse as sp
+from dataclasses import replace
 
+import numpy as np
+
+from widemargin.fitting import plan
+from widemargin.fitting.looping import solve
+from widemargin.fitting.pilots import plain_start
 from widemargin.gram.linear import LinearGram
-from widemargin.runtime.arrays import Array
 from widemargin.runtime.control import Control
-from widemargin.solvers.dual.starts import solve_cold
-from widemargin.solvers.formulations import Formulation, HardMargin
+from widemargin.runtime.threads import OutOfTimeError
+from widemargin.solvers.feasibility import feasible
+from widemargin.solvers.formulations import Formulation, HardMargin, PrimalLoss
 from widemargin.solvers.linear.loss import Piecewise
 from widemargin.solvers.linear.problem import LinearProblem
-from widemargin.solvers.linear.strategy import solve_linear
+from widemargin.solvers.linear.solve import solve_linear
+from widemargin.solvers.problem import Point, Start
+from widemargin.solvers.solution import Effort
 
-FEWEST_ROWS = 1500  # below this the dual solver alone is faster
-_MOST_WHITENED_FEATURES = 1000
+_GAP = 1e-8  # the dual then has next to nothing left to do
+_WIDE_GAP = 1e-5  # with many features, the dual's steps are cheaper than the primal's last ones
+_MANY_FEATURES = 1000
+_MOST_ROUNDS = 60  # twice what a fit takes
+_SEPARATING_TOL = 0.5  # a violation of half the margin still separates the classes
+_COST_HEADROOM = 4.0  # over |w|^2, for a w whose margin may be half of what it claims
 
 
-def primal_start(gram: LinearGram, formulation: Formulation, control: Control) -> Array | None:
-    """Return nearly optimal coefficients, or None if the primal solver has nothing to offer."""
-    if control.limits.max_iter < gram.size:  # such a limit counts the dual solver's steps
-        return None
+def solve_after_the_primal(gram: LinearGram, formulation: Formulation, control: Control) -> Point:
+    problem = formulation.problem
+    loss = formulation.primal_loss
+    spent = Effort()
     if isinstance(formulation, HardMargin):
-        cost = _sufficient_cost(gram, formulation, control)
-        loss = Piecewise(formulation.signs, np.full(gram.size, cost)) if cost else None
-    else:
-        loss = Piecewise(*formulation.primal) if formulation.primal and gram.size >= FEWEST_ROWS else None
-    if loss is None or not np.isfinite(loss.costs).all():
-        return None
-    wide = gram.design.width > _MOST_WHITENED_FEATURES
-    return solve_linear(
-        LinearProblem(gram.design, loss), control.part(0.8, tol=1e-5 if wide else 1e-8, max_iter=60)
-    ).beta[:, 0]
+        separating, cost = _separate(gram, formulation, control.part(0.1, tol=_SEPARATING_TOL))
+        if separating.status != "converged":
+            return replace(separating, scores=None) if separating.is_cut_short else _afresh(gram, formulation, separating, control)
+        loss = PrimalLoss(formulation.signs, np.where(problem.upper > problem.lower, cost, 0.0))
+        spent = replace(separating.effort, history=())
+    assert loss is not None
+    primal = LinearProblem(gram.design, Piecewise(*loss))
+    tol = _WIDE_GAP if gram.design.width > _MANY_FEATURES else _GAP
+    rounds = min(_MOST_ROUNDS, control.limits.max_iter - spent.iterations)
+    chosen = plan.for_linear(primal, tol, is_warm=False)
+    try:
+        with control.limits.enforced():
+            found = solve_linear(primal, chosen.method, control.part(0.8, tol=tol, max_iter=rounds), aim=chosen.aim)
+    except OutOfTimeError:
+        return Point(plain_start(problem).beta, None, "max_time", spent)
+    assert found.duals is not None
+    spent = spent.then(Effort(found.effort.iterations))
+    start = Start(feasible(problem, formulation.beta_of(found.duals[:, 0])))
+    point = solve(gram, problem, start, control.after(spent.iterations, 0.2), is_separable=True)
+    return replace(point, effort=spent.then(point.effort))
 
 
-def _sufficient_cost(gram: LinearGram, formulation: HardMargin, control: Control) -> float:
-    """A finite C that gives the hard margin, or 0 if time ran out. Raises if there is no hard margin.
+def _afresh(gram: LinearGram, formulation: Formulation, attempt: Point, control: Control) -> Point:
+    """The classes proved inseparable, or rounding left that open, so that the dual must decide by itself."""
+    if attempt.status == "degenerate":
+        return attempt
+    point = solve(gram, formulation.problem, plain_start(formulation.problem), control.after(attempt.effort.iterations))
+    return replace(point, effort=attempt.effort.then(point.effort))
+
+
+def _separate(gram: LinearGram, formulation: HardMargin, control: Control) -> tuple[Point, float]:
+    """Look for any separating ``w``, and return with it a finite C that gives the hard margin.
 
     Separability does not depend on the features' scales, but the precision of the test does, so it is run
     on features of equal scale. Any separating ``w`` bounds every coefficient by ``|w|^2``.
     """
-    design = gram.design
-    spread = np.sqrt(design.squares_times(np.ones((gram.size, 1)))[:, 0])
-    scale = 1 / np.where(spread > 0, spread, 1.0)
-    even = LinearGram(design.X @ sp.diags_array(scale) if sp.issparse(design.X) else design.X * scale)
-    point = solve_cold(even, formulation.problem, control.part(0.1, tol=0.5))
-    factor, _ = formulation.model(point)
-    plane = even.design.transposed_times(factor * point.beta[:, None])[:, 0] * scale
-    return 4 * float(plane @ plane) * (point.status == "converged")
+    scales = 1 / np.where(gram.column_sizes > 0, gram.column_sizes, 1.0)
+    even = gram.scaled(scales)
+    point = solve(even, formulation.problem, plain_start(formulation.problem), control)
+    if point.status != "converged":
+        return point, 0.0
+    plane = scales * even.plane(formulation.model(point)[0] * point.beta)
+    return point, _COST_HEADROOM * float(plane @ plane)

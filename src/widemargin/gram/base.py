@@ -12,9 +12,8 @@ from widemargin.gram.square import WIDTH_MULTIPLE, Square, Workspace, filled_squ
 from widemargin.runtime.arrays import FLOAT64, Array, Matrix, inner, round_up
 from widemargin.runtime.threads import checkpoint, parallel_map
 
-_BLOCK_SIDE = 1024
-_BAND = 512
-DEAR = 1e-9  # seconds for a value, above which keeping it costs less than computing it again
+_BLOCK_SIDE = 1024  # a block of 8 MiB is large enough for a function's or NumPy's own overhead not to show
+_BAND = 512  # columns of a square that are filled at once, as their panel stays in the cache
 
 
 def by_blocks(block: Callable[[slice, slice], Array], height: int, weights: Array) -> Array:
@@ -33,7 +32,12 @@ class Gram(ABC):
 
     size: int
     dtype: np.dtype = FLOAT64
-    seconds_per_value: float = 2e-9
+    seconds_per_value: float  # modelled, for one thread of this machine
+
+    @property
+    def portable_seconds(self) -> float:
+        """The same whatever the vector width, so that a problem takes one route on every machine."""
+        return self.seconds_per_value
 
     @abstractmethod
     def diagonal(self) -> Array: ...
@@ -80,7 +84,7 @@ class Gram(ABC):
         """The same with every row in place. Blocks below the diagonal are mirrored, not computed."""
         values = workspace.matrix(len(rows), round_up(len(rows), WIDTH_MULTIPLE), self.dtype)
         values[:, len(rows) :] = 0
-        band = _BAND if len(rows) > 4 * _BAND else _BAND // 2
+        band = _BAND if len(rows) > 4 * _BAND else _BAND // 2  # few wide bands would not share out among threads
 
         def fill_band(left: int) -> None:
             right = min(left + band, len(rows))
@@ -90,9 +94,13 @@ class Gram(ABC):
         parallel_map(fill_band, range(0, len(rows), band))
         return filled_square(values)
 
-    def movable_square(self, capacity: int) -> Square | None:
-        """A square that compiled code can `retarget` to any rows, up to this many, if this Gram has one."""
-        return None
+    def can_move_square(self, capacities: Array) -> Array:
+        """Mark the capacities for which there is a `movable_square`."""
+        return np.zeros(len(capacities), np.bool_)
+
+    def movable_square(self, capacity: int) -> Square:
+        """A square that compiled code can `retarget` to any rows, up to this many."""
+        raise NotImplementedError
 
     def sensitivity(self) -> Array:
         """``s`` such that rounding puts ``K[i, j]`` off by about ``sqrt(s[i] * s[j])`` machine epsilons."""
@@ -107,9 +115,19 @@ class Gram(ABC):
 
 
 class Subset(Gram):
+    """Some rows of another Gram. ``rough`` stands in for their float32 form."""
+
     def __init__(self, whole: Gram, rows: Array, rough: Gram | None = None) -> None:
-        self._whole, self._rows, self._rough = whole, rows, rough
-        self.size, self.dtype, self.seconds_per_value = len(rows), whole.dtype, whole.seconds_per_value
+        self._whole = whole
+        self._rows = rows
+        self._rough = rough
+        self.size = len(rows)
+        self.dtype = whole.dtype
+        self.seconds_per_value = whole.seconds_per_value
+
+    @property
+    def portable_seconds(self) -> float:
+        return self._whole.portable_seconds
 
     def diagonal(self) -> Array:
         return self._whole.diagonal()[self._rows]

@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.utils import _safe_indexing
-from sklearn.utils.validation import _num_samples
 
 from widemargin.gram.base import Gram, by_blocks
 from widemargin.runtime.arrays import Array, Matrix
+from widemargin.runtime.matrices import row_count, take_rows
 
-_DIAGONAL_BLOCK = 64
+KernelFunction: TypeAlias = Callable[[Matrix, Matrix], Matrix]  # from two sets of rows to the values between them
+
+_DIAGONAL_BLOCK = 64  # rows: it wastes few values off the diagonal, and makes few calls
 # A user's function need not be safe for threads, and the fits of a search share it.
 _one_call_at_a_time = threading.RLock()
 
 
-def call_kernel(function: Callable[[Any, Any], Any], left: Any, right: Any, shape: tuple[int, int]) -> Array:
+def call_kernel(function: KernelFunction, left: Matrix, right: Matrix, shape: tuple[int, int]) -> Array:
     with _one_call_at_a_time:
         values = function(left, right)
     values = np.asarray(values.toarray() if sp.issparse(values) else values, dtype=np.float64)
@@ -34,10 +35,13 @@ def call_kernel(function: Callable[[Any, Any], Any], left: Any, right: Any, shap
 
 
 class CalledGram(Gram):
-    seconds_per_value = 1e-8
+    seconds_per_value = 1e-8  # a guess: a few passes of NumPy over each block
 
-    def __init__(self, function: Callable[[Any, Any], Any], X: Any, chosen: Array) -> None:
-        self._function, self._X, self._chosen, self.size = function, X, chosen, len(chosen)
+    def __init__(self, function: KernelFunction, X: Matrix, chosen: Array) -> None:
+        self._function = function
+        self._X = X
+        self._chosen = chosen
+        self.size = len(chosen)
         parts = np.array_split(np.arange(self.size), 1 + self.size // _DIAGONAL_BLOCK)
         self._diagonal = np.concatenate([self.block(part, part).diagonal() for part in parts])
 
@@ -45,11 +49,11 @@ class CalledGram(Gram):
         return self._diagonal
 
     def block(self, rows: Array, columns: Array) -> Array:
-        return self._values(rows, _safe_indexing(self._X, self._chosen[columns]))
+        return self._values(rows, take_rows(self._X, self._chosen[columns]))
 
     def against(self, rows: Array, Z: Matrix, weights: Array) -> Array:
         return by_blocks(lambda down, across: self._values(rows[down], Z[across]), len(rows), weights)
 
-    def _values(self, rows: Array, Z: Any) -> Array:
-        own = _safe_indexing(self._X, self._chosen[rows])
-        return call_kernel(self._function, own, Z, (len(rows), _num_samples(Z)))
+    def _values(self, rows: Array, Z: Matrix) -> Array:
+        own = take_rows(self._X, self._chosen[rows])
+        return call_kernel(self._function, own, Z, (len(rows), row_count(Z)))

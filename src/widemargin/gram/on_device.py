@@ -13,7 +13,9 @@ class DeviceGram(Gram):
     seconds_per_value = 5e-11  # not measured: it only steers how the solver sizes its rounds
 
     def __init__(self, values: DevicePairwise) -> None:
-        self._values, self.size, self.dtype = values, len(values.pairwise.chosen), values.dtype
+        self._values = values
+        self.size = len(values.pairwise.chosen)
+        self.dtype = values.dtype
 
     def diagonal(self) -> Array:
         return self._values.pairwise.diagonal

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import copy
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,7 +19,15 @@ from widemargin.runtime.arrays import FLOAT32, FLOAT64, Array, Matrix
 Binder = Callable[..., Gram]  # takes a matrix, its chosen rows and ``rough_first``
 
 _STEP_SECONDS = 1.0  # a worker cannot be interrupted within a task
-_STEP_ENTRIES = 1 << 22
+_STEP_ENTRIES = 1 << 22  # of the centres that one task is sent: 32 MiB
+_FEWEST_STEP_COLUMNS = 256  # a shorter task would be mostly the scheduler's time
+
+
+class _Description(NamedTuple):
+    diagonal: Array
+    sensitivity: Array
+    seconds_per_value: float
+    rough_seconds: float  # NaN if float32 will not do
 
 
 def own_gram(binder: Binder, rough: bool, X: Matrix, rows: Array) -> Gram:
@@ -35,39 +44,42 @@ def _bounded_product(binder: Binder, rough: bool, X: Matrix, rows: Array, centre
     return np.column_stack(own_gram(binder, rough, X, rows).bounded_against(np.arange(len(rows)), centres, weights))
 
 
-def _describe(binder: Binder, X: Matrix, rows: Array) -> tuple[Array, Array, float, float]:
+def _describe(binder: Binder, X: Matrix, rows: Array) -> _Description:
     gram = binder(X, rows, rough_first=True)
     rough = gram.rough()
-    return (
-        gram.diagonal(),
-        gram.sensitivity(),
-        gram.seconds_per_value,
-        math.nan if rough is gram else rough.seconds_per_value,
-    )
+    rough_seconds = math.nan if rough is gram else rough.seconds_per_value
+    return _Description(gram.diagonal(), gram.sensitivity(), gram.seconds_per_value, rough_seconds)
 
 
 class ShardedGram(Gram):
     """``working_rows`` is how many rows the client may fetch to work on by itself."""
 
     def __init__(self, binder: Binder, shards: Shards, chosen: Array, working_rows: int) -> None:
-        self.binder, self.shards, self.chosen, self.size = binder, shards, chosen, len(chosen)
-        self.working_rows, self._self_values = working_rows, np.empty((2, len(chosen)))
+        self.binder = binder
+        self.shards = shards
+        self.chosen = chosen
+        self.working_rows = working_rows
+        self.size = len(chosen)
+        self._diagonal, self._sensitivity = np.empty((2, len(chosen)))
         found = shards.map(functools.partial(_describe, binder), chosen)
-        for places, (diagonal, sensitivity, *_) in found:
-            self._self_values[:, places] = diagonal, sensitivity
-        self.seconds_per_value, self._rough_seconds = np.max([result[2:] for _, result in found], axis=0).tolist()
+        for places, own in found:
+            self._diagonal[places] = own.diagonal
+            self._sensitivity[places] = own.sensitivity
+        self.seconds_per_value = max(own.seconds_per_value for _, own in found)
+        self._rough_seconds = float(np.max([own.rough_seconds for _, own in found]))  # NaN if any is
 
     def diagonal(self) -> Array:
-        return self._self_values[0]
+        return self._diagonal
 
     def sensitivity(self) -> Array:
-        return self._self_values[1]
+        return self._sensitivity
 
     def rough(self) -> ShardedGram:
         if self.dtype == FLOAT32 or math.isnan(self._rough_seconds):
             return self
         rough = copy.copy(self)
-        rough.dtype, rough.seconds_per_value = FLOAT32, self._rough_seconds
+        rough.dtype = FLOAT32
+        rough.seconds_per_value = self._rough_seconds
         return rough
 
     def fetched(self, rows: Array) -> Gram:
@@ -78,7 +90,11 @@ class ShardedGram(Gram):
         if len(rows) <= self.working_rows and self.dtype == FLOAT64:
             return self.fetched(rows)
         part = copy.copy(self)
-        part.chosen, part.size, part._self_values = self.chosen[rows], len(rows), self._self_values[:, rows]
+        vars(part).pop("_root_sensitivity", None)
+        part.chosen = self.chosen[rows]
+        part.size = len(rows)
+        part._diagonal = self._diagonal[rows]
+        part._sensitivity = self._sensitivity[rows]
         return part
 
     def block(self, rows: Array, columns: Array) -> Array:
@@ -92,17 +108,17 @@ class ShardedGram(Gram):
     def step(self, height: int) -> int:
         """How many columns of a product make a short task for a worker with ``height`` rows."""
         by_time = _STEP_SECONDS / (max(height, 1) * self.seconds_per_value)
-        return max(256, int(min(by_time, _STEP_ENTRIES * len(self.shards) / max(self.shards.size, 1))))
+        return max(_FEWEST_STEP_COLUMNS, int(min(by_time, _STEP_ENTRIES * len(self.shards) / max(self.shards.size, 1))))
 
-    def steps(self, height: int, columns: Array, weights: Array) -> Iterator[tuple[Any, Array]]:
+    def steps(self, height: int, columns: Array, weights: Array) -> Iterator[tuple[object, Array]]:
         """Cut a product into such tasks: a future of centres, and their weights."""
         step = self.step(height)
         pieces = [slice(first, first + step) for first in range(0, len(columns), step)]
-        ahead = [self.shards.take(self.chosen[columns[piece]]) for piece in pieces[:1]]
-        for piece, following in zip(pieces, [*pieces[1:], None], strict=False):
-            # The next centres are asked for first, so that they are on their way during this step.
-            ahead += [self.shards.take(self.chosen[columns[following]])] if following else []
-            yield ahead.pop(0), weights[piece]
+        tasks = ((self.shards.take(self.chosen[columns[piece]]), weights[piece]) for piece in pieces)
+        # Each is held back until the next has been asked for, whose centres are then on their way during it.
+        for task, _ in itertools.pairwise(itertools.chain(tasks, [None])):
+            assert task is not None
+            yield task
 
     def matvec(self, rows: Array, columns: Array, weights: Array) -> Array:
         return self._sum_steps(_product, rows, columns, weights, np.zeros((len(rows), *weights.shape[1:])))

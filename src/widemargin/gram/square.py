@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from widemargin.backends.cpu.layout import NO_COLUMNS, NO_OFFSETS
 from widemargin.backends.cpu.packing import pack_dense
-from widemargin.backends.cpu.simd import call_at, register_bytes, staged
+from widemargin.backends.cpu.simd import Buffer, Value, call_at, register_bytes, staged
 from widemargin.backends.cpu.tiles import Panel, Rows
 from widemargin.runtime.arrays import Array, aligned
 from widemargin.runtime.jit import jit
 
 WIDTH_MULTIPLE = 128  # every strip width divides it
+RUN_MULTIPLE = 32  # and every dense float64 strip width, and the padding of a working set, divides this
 
 
 class RowSource(NamedTuple):
@@ -22,19 +23,19 @@ class RowSource(NamedTuple):
 
     address: int
     rows: Rows
-    chosen: Any
+    chosen: Array
     panel: Panel
-    numbers: Any
-    carry: Any
-    partial: Any
-    weights: Any
-    lanes: Any = NO_OFFSETS  # for `retarget`: the numbers from 0, and the width of a strip
+    numbers: Array
+    carry: Array
+    partial: Array
+    weights: Array
+    lanes: Array = NO_OFFSETS  # for `retarget`: the numbers from 0, and the width of a strip
     strip_width: int = 0
 
 
 class Square(NamedTuple):
-    values: Any  # a row for each slot; columns past the working set are finite padding
-    slots: Any  # where each row is, or -1; one last entry counts the slots in use
+    values: Array  # a row for each slot; columns past the working set are finite padding
+    slots: Array  # where each row is, or -1; one last entry counts the slots in use
     source: RowSource
 
 
@@ -65,8 +66,9 @@ def filled_square(values: Array) -> Square:
 
 
 @staged()
-def _transpose_tile(values: Any, top: Any, left: Any) -> None:
-    lanes, width = values.lanes, values.shape[1]
+def _transpose_tile(values: Buffer, top: Value, left: Value) -> None:
+    lanes = values.lanes
+    width = values.shape[1]
     lines = [values.load((top + i) * width + left, lanes) for i in range(lanes)]
     for _ in range(lanes.bit_length() - 1):
         lines = [part for i in range(lanes // 2) for part in lines[i].interleaved(lines[i + lanes // 2])]
@@ -97,9 +99,11 @@ def lazy_square(space: Array, source: RowSource) -> Square:
 
 
 @jit
-def compute_row(square: Square, row: Any) -> None:
-    source, slot = square.source, square.slots[-1]
-    square.slots[row], square.slots[-1] = slot, slot + 1
+def compute_row(square: Square, row: int | np.int64) -> None:
+    source = square.source
+    slot = square.slots[-1]
+    square.slots[row] = slot
+    square.slots[-1] = slot + 1
     call_at(
         source.address,
         (
@@ -122,7 +126,8 @@ def add_rows(square: Square, weights: Array, out: Array) -> None:
         if weights[row] != 0:
             if square.slots[row] < 0:
                 compute_row(square, row)
-            weight, values = weights[row], square.values[square.slots[row]]
+            weight = weights[row]
+            values = square.values[square.slots[row]]
             for column in range(len(out)):
                 out[column] += weight * values[column]
 
@@ -130,9 +135,11 @@ def add_rows(square: Square, weights: Array, out: Array) -> None:
 @jit
 def retarget(square: Square, rows: Array) -> None:
     """Make a movable square that of other rows."""
-    source, panel = square.source, square.source.panel
+    source = square.source
+    panel = source.panel
     pack_dense(source.rows, rows, source.lanes, source.strip_width, panel.values, panel.norms)
-    panel.runs[0, 1] = len(rows) + -len(rows) % max(source.strip_width, 32)
+    panel.runs[0, 1] = len(rows) + -len(rows) % RUN_MULTIPLE
     for at in range(len(rows)):
-        source.chosen[at], square.slots[at] = rows[at], -1
+        source.chosen[at] = rows[at]
+        square.slots[at] = -1
     square.slots[-1] = 0

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import numpy as np
 
-from widemargin.gram.base import DEAR, Gram, Subset
+from widemargin.gram.base import Gram, Subset
 from widemargin.gram.square import WIDTH_MULTIPLE, Square, Workspace, filled_square
 from widemargin.runtime.arrays import Array, frozen, round_up
 from widemargin.runtime.jit import jit
 from widemargin.runtime.threads import in_slices
 
-_READ_SECONDS = 6e-10
+_READ_SECONDS = 6e-10  # to gather one value from memory
 
 
 @jit
 def _gather(matrix: Array, rows: Array, columns: Array, out: Array) -> None:
     for i in range(len(rows)):
-        source, target = matrix[rows[i]], out[i]
+        source = matrix[rows[i]]
+        target = out[i]
         for j in range(len(columns)):
             target[j] = source[columns[j]]
 
@@ -24,7 +25,8 @@ def _gather(matrix: Array, rows: Array, columns: Array, out: Array) -> None:
 @jit
 def _combine(matrix: Array, rows: Array, columns: Array, weights: Array, out: Array) -> None:
     for j in range(len(columns)):  # by symmetry a column is read as a row, which is contiguous
-        source, weight = matrix[columns[j]], weights[j]
+        source = matrix[columns[j]]
+        weight = weights[j]
         for i in range(len(rows)):
             out[i] += weight * source[rows[i]]
 
@@ -35,8 +37,11 @@ class StoredGram(Gram):
     seconds_per_value = _READ_SECONDS
 
     def __init__(self, matrix: Array, origin: Gram | None = None) -> None:
-        self._matrix, self._origin = frozen(matrix), origin
-        self.size, self.dtype = len(matrix), matrix.dtype if origin else self.dtype
+        self._matrix = frozen(matrix)
+        self._origin = origin
+        self.size = len(matrix)
+        if origin is not None:  # a caller's float32 values are exact, and are read as float64
+            self.dtype = matrix.dtype
         self._diagonal = matrix.diagonal().astype(np.float64)
 
     def diagonal(self) -> Array:
@@ -65,20 +70,21 @@ class StoredGram(Gram):
     def matvec(self, rows: Array, columns: Array, weights: Array) -> Array:
         if weights.ndim > 1:
             return super().matvec(rows, columns, weights)
-        out, seconds = np.zeros(len(rows)), len(rows) * len(columns) * _READ_SECONDS
+        out = np.zeros(len(rows))
+        seconds = len(rows) * len(columns) * _READ_SECONDS
         in_slices(lambda s: _combine(self._matrix, rows[s], columns, weights, out[s]), len(rows), seconds)
         return out
 
 
-def shared(gram: Gram, order: Array, budget: int) -> tuple[Gram, int]:
-    """Compute a dear Gram once for many problems, if it fits. Return it, with the bytes that it takes.
+def bytes_to_store(gram: Gram) -> int:
+    return gram.size * round_up(gram.size, WIDTH_MULTIPLE) * gram.dtype.itemsize
+
+
+def with_stored_values(gram: Gram, form: Gram, order: Array) -> Gram:
+    """The same Gram with the values of one ``form`` of it, itself or its float32 one, computed once for many problems.
 
     ``order`` puts rows that are used together next to each other, so that reading them is fast.
     """
-    for source in (gram, gram.rough()):
-        needed = gram.size * round_up(gram.size, WIDTH_MULTIPLE) * source.dtype.itemsize
-        if source.seconds_per_value > DEAR and needed <= budget:
-            values = source.filled(order, Workspace()).values
-            stored = StoredGram(values, source.subset(order)).subset(np.argsort(order))
-            return stored if source is gram else Subset(gram, np.arange(gram.size), rough=stored), needed
-    return gram, 0
+    values = form.filled(order, Workspace()).values
+    stored = StoredGram(values, form.subset(order)).subset(np.argsort(order))
+    return stored if form.dtype == gram.dtype else Subset(gram, np.arange(gram.size), rough=stored)

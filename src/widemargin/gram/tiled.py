@@ -8,22 +8,30 @@ import numpy as np
 
 from widemargin.backends.cpu.pairwise import Pairwise, by_sign, lane_weights
 from widemargin.backends.cpu.tiles import Panel, Rows, Store, Tiling, compiled_sweep
+from widemargin.backends.cpu.simd import register_bytes
 from widemargin.gram.base import Gram
-from widemargin.gram.square import RowSource, Square, Workspace, lazy_square
+from widemargin.gram.square import RUN_MULTIPLE, RowSource, Square, Workspace, lazy_square
 from widemargin.runtime.arrays import FLOAT32, FLOAT64, Array, Matrix, round_up
 from widemargin.runtime.jit import address_of
 from widemargin.runtime.threads import parallel_map
 
 _LAZY_PANEL_BYTES = 1 << 20  # one row at a time is fast only while the whole panel stays in the cache
-_BAND = 512
+_BAND = 512  # columns of a symmetric product that are summed at once, as their panel stays in the cache
 _SHARES = 16  # fixed, so that the order of a sum does not depend on the threads
+_WIDEST_VECTOR = 64  # bytes
 _addresses: dict[tuple[Tiling, np.dtype], int] = {}
 
 
 class TiledGram(Gram):
     def __init__(self, pairwise: Pairwise, dtype: np.dtype = FLOAT64) -> None:
-        self._pairwise, self.dtype, self.size = pairwise, dtype, len(pairwise.chosen)
+        self._pairwise = pairwise
+        self.dtype = dtype
+        self.size = len(pairwise.chosen)
         self.seconds_per_value = pairwise.seconds_per_value(dtype)
+
+    @property
+    def portable_seconds(self) -> float:
+        return self.seconds_per_value * register_bytes() / _WIDEST_VECTOR
 
     def diagonal(self) -> Array:
         return self._pairwise.diagonal
@@ -48,18 +56,20 @@ class TiledGram(Gram):
         return self._multiply(rows, lambda part: self._pairwise.pack(foreign, everyone[part]), weights)
 
     def _multiply(self, rows: Array, panel_of: Callable[[slice], tuple[Panel, Array]], weights: Array) -> Array:
-        pairwise, shape = self._pairwise, (len(rows), *weights.shape[1:])
-        stream, out = pairwise.some_rows(rows, self.dtype), np.zeros(shape)
+        pairwise = self._pairwise
+        stream = pairwise.some_rows(rows, self.dtype)
+        out = np.zeros((len(rows), *weights.shape[1:]))
         for first in range(0, len(weights), pairwise.panel_capacity):
             part = slice(first, first + pairwise.panel_capacity)
             panel, lanes = panel_of(part)
-            out += pairwise.multiply(*stream, panel, lane_weights(weights[part], panel, lanes)).reshape(shape)
+            out += pairwise.multiply(*stream, panel, lane_weights(weights[part], panel, lanes)).reshape(out.shape)
         return out
 
     def error_bound(self, rows: Array, columns: Array, weights: Array) -> Array:
         if self.dtype == FLOAT64:
             return super().error_bound(rows, columns, weights)
-        table, bins = self._pairwise.error_table, self._pairwise.error_bins
+        table = self._pairwise.error_table
+        bins = self._pairwise.error_bins
         return table.by_bin(table.errors, bins[columns], weights)[bins[rows]]
 
     def bounded_matvec(self, rows: Array, columns: Array, weights: Array) -> tuple[Array, Array]:
@@ -77,7 +87,8 @@ class TiledGram(Gram):
 
     def _bounded(self, rows: Array, source: Rows, columns: Array, bins: Array, weights: Array) -> tuple[Array, Array]:
         """Sum the positive and the negative weights apart. Their difference, which the bound needs, is then free."""
-        pairwise, table = self._pairwise, self._pairwise.error_table
+        pairwise = self._pairwise
+        table = pairwise.error_table
         sums = np.zeros((len(rows), 2))
         for first in range(0, len(weights), pairwise.panel_capacity):
             part = slice(first, first + pairwise.panel_capacity)
@@ -91,13 +102,16 @@ class TiledGram(Gram):
         return positive + negative, errors
 
     def times(self, weights: Array) -> Array:
-        if weights.size > self.size or self.size < 4 * _BAND:
+        if weights.size > self.size or self.size < 4 * _BAND:  # with few bands, symmetry saves less than it costs
             return super().times(weights)
-        pairwise, flat, everyone = self._pairwise, weights.ravel().astype(self.dtype), np.arange(self.size)
-        stream, firsts = pairwise.rows(self.dtype), range(0, self.size, _BAND)
+        pairwise = self._pairwise
+        stream = pairwise.rows(self.dtype)
+        flat = weights.ravel().astype(self.dtype)
+        everyone = np.arange(self.size)
+        firsts = range(0, self.size, _BAND)
 
         def share(part: int) -> Array:
-            """Each value below the diagonal serves its mirror image too."""
+            """Each value below the diagonal serves its mirror image too. Long and short bands are dealt in pairs."""
             out = np.zeros(self.size)
             for first in (*firsts[part :: 2 * _SHARES], *firsts[2 * _SHARES - 1 - part :: 2 * _SHARES]):
                 band, below = slice(first, first + _BAND), slice(first + _BAND, None)
@@ -127,13 +141,13 @@ class TiledGram(Gram):
             _addresses[key] = address_of(compiled_sweep(pairwise.tiling, Store), *arguments, space)
         return lazy_square(space, RowSource(_addresses[key], *arguments))
 
-    def movable_square(self, capacity: int) -> Square | None:
-        if self._pairwise.layout.sparse or self._pairwise.layout.cost * capacity * 8 > _LAZY_PANEL_BYTES:
-            return None
-        lanes = np.arange(round_up(capacity, 32))
+    def can_move_square(self, capacities: Array) -> Array:
+        layout = self._pairwise.layout
+        return (layout.cost * capacities * FLOAT64.itemsize <= _LAZY_PANEL_BYTES) & (not layout.sparse)
+
+    def movable_square(self, capacity: int) -> Square:
+        lanes = np.arange(round_up(capacity, RUN_MULTIPLE))
         square = self._lazy_square(np.zeros_like(lanes), Workspace())
-        panel, width = (
-            square.source.panel._replace(runs=np.zeros((1, 3), np.int64)),
-            self._pairwise.tiling.strip_width(8),
-        )
+        panel = square.source.panel._replace(runs=np.zeros((1, 3), np.int64))  # `retarget` says where its one run ends
+        width = self._pairwise.tiling.strip_width(FLOAT64.itemsize)
         return square._replace(source=square.source._replace(panel=panel, lanes=lanes, strip_width=width))

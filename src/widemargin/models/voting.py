@@ -1,19 +1,45 @@
-"""From the scores of class pairs to classes and probabilities.
+"""One-against-one classification: the pairs of classes, their votes, and their coupled probabilities.
 
 ``present`` marks the classes that had any weight in training. The others are never predicted.
 """
 
-import math
+from __future__ import annotations
+
+import functools
 
 import numpy as np
 from scipy.special import expit
 
-from widemargin.models.machine import class_pairs
 from widemargin.runtime.arrays import Array
 from widemargin.runtime.jit import jit
 
 _LEAST_PROBABILITY = 1e-7  # of a pair, as in LIBSVM: it keeps the coupling well posed
-_COUPLING_ENTRIES = 1 << 22
+_COUPLING_ENTRIES = 1 << 22  # of the linear systems that are held at once: 32 MiB
+
+
+@functools.lru_cache(maxsize=8)
+def class_pairs(classes: int) -> tuple[Array, Array]:
+    """The first and second class of each pair, in LIBSVM's order. A positive score favours the first."""
+    first, second = np.triu_indices(classes, 1)
+    return first, second
+
+
+@jit
+def _pair_up(sums: Array, scores: Array) -> None:
+    for row in range(len(sums)):
+        pair = 0
+        for first in range(sums.shape[1]):
+            for second in range(first + 1, sums.shape[1]):
+                scores[row, pair] = sums[row, first, second - 1] + sums[row, second, first]
+                pair += 1
+
+
+def pair_scores(sums: Array) -> Array:
+    """From ``[row, class, other class]``, the sums over each class's centres, to ``[row, pair]``."""
+    classes = sums.shape[1]
+    scores = np.empty((len(sums), classes * (classes - 1) // 2))
+    _pair_up(np.ascontiguousarray(sums), scores)
+    return scores
 
 
 @jit
@@ -21,26 +47,27 @@ def _tally(scores: Array, present: Array, votes: Array, confidence: Array) -> No
     for row in range(len(scores)):
         pair = 0
         for first in range(len(present)):
-            rest = slice(first + 1, len(present))
-            own, others, their_votes, their_sums = (
-                scores[row, pair:],
-                present[rest],
-                votes[row, rest],
-                confidence[row, rest],
-            )
-            wins, total = 0, 0.0
-            for at in range(len(others) * present[first]):
-                wins, total = wins + (others[at] & (own[at] > 0)), total + others[at] * own[at]
-                their_votes[at] += others[at] & (own[at] <= 0)
-                their_sums[at] -= others[at] * own[at]
+            # Slices that all start at zero let the loop below be vectorised.
+            own = scores[row, pair:]
+            others = present[first + 1 :]
+            their_votes = votes[row, first + 1 :]
+            their_confidence = confidence[row, first + 1 :]
+            pair += len(others)
+            if not present[first]:
+                continue
+            wins = 0
+            total = 0.0
+            for at in range(len(others)):
+                score = own[at] if others[at] else 0.0
+                wins += score > 0
+                total += score
+                their_votes[at] += others[at] & (score <= 0)
+                their_confidence[at] -= score
             votes[row, first] += wins
             confidence[row, first] += total
-            pair += len(others)
 
 
 def _votes(scores: Array, present: Array) -> tuple[Array, Array]:
-    if scores.shape[1] != math.comb(len(present), 2):  # compiled code trusts this
-        raise ValueError(f"A model of {len(present)} classes cannot have {scores.shape[1]} scores: it was altered.")
     votes, confidence = np.zeros((2, len(scores), len(present)))
     _tally(np.ascontiguousarray(scores), present.copy(), votes, confidence)
     votes[:, ~present] = -1
@@ -53,19 +80,19 @@ def most_voted(scores: Array, present: Array) -> Array:
 
 
 def class_scores(scores: Array, present: Array) -> Array:
-    """Each class's votes, plus its summed scores squashed so that they can break a tie but no more."""
+    """Each class's votes, plus its summed scores squashed below a third, so that they can break a tie but no more."""
     votes, confidence = _votes(scores, present)
     return votes + confidence / (3 * (np.abs(confidence) + 1))
 
 
-def probabilities(scores: Array, present: Array, slopes: Array, offsets: Array) -> Array:
-    """Platt's sigmoid for each pair, coupled by the second method of Wu, Lin and Weng (2004)."""
-    odds = scores * slopes + offsets
+def probabilities(log_odds: Array, present: Array) -> Array:
+    """Couple the pairs' probabilities by the second method of Wu, Lin and Weng (2004)."""
     if len(present) == 2:
-        return expit(np.hstack([-odds, odds]))
+        return expit(np.hstack([-log_odds, log_odds]))
     first, second = class_pairs(len(present))
-    wins = expit(odds[:, present[first] & present[second]]).clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
-    out, classes = np.zeros((len(scores), len(present))), int(present.sum())
+    wins = expit(log_odds[:, present[first] & present[second]]).clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
+    classes = int(present.sum())
+    out = np.zeros((len(log_odds), len(present)))
     step = 1 + _COUPLING_ENTRIES // classes**2
     for top in range(0, len(wins), step):
         out[top : top + step, present] = _couple(wins[top : top + step], classes)
@@ -75,9 +102,10 @@ def probabilities(scores: Array, present: Array, slopes: Array, offsets: Array) 
 def _couple(wins: Array, classes: int) -> Array:
     first, second = class_pairs(classes)
     beats = np.zeros((len(wins), classes, classes))
-    beats[:, first, second], beats[:, second, first] = wins, 1 - wins
+    beats[:, first, second] = wins
+    beats[:, second, first] = 1 - wins
     # Minimise p'Qp on the simplex. Adding 1 to every entry keeps the minimiser and makes Q invertible.
     system = 1 - beats * beats.transpose(0, 2, 1)
     system[:, range(classes), range(classes)] += np.square(beats).sum(axis=1)
-    solution = np.linalg.solve(system, np.ones((classes, 1)))[..., 0].clip(min=1e-300)
+    solution = np.linalg.solve(system, np.ones((classes, 1)))[..., 0].clip(min=1e-300)  # rounding can go below zero
     return solution / solution.sum(axis=1, keepdims=True)

@@ -16,8 +16,6 @@ from widemargin.runtime.progress import Bar, Progress
 class Options:
     tol: float = 1e-3
     shrinking: bool = True
-    certified: bool = True
-    separable: bool = False
 
 
 @dataclass(frozen=True)
@@ -37,10 +35,10 @@ class Control:
         tol: float | None = None,
         max_iter: float | None = None,
         budget: int | None = None,
-        **interim: bool,
     ) -> Control:
         """The control of a sub-problem that is this ``share`` of the work, with any of these changed."""
-        options, limits = replace(self.options, **interim), self.limits
+        options = self.options
+        limits = self.limits
         if tol is not None:
             options = replace(options, tol=tol)
         if max_iter is not None:

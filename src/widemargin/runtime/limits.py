@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import math
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 from widemargin.runtime import clock, threads
 
 Status: TypeAlias = Literal["converged", "max_iter", "max_time", "precision_limit", "degenerate", "not_separated"]
 
-# A fit may end a second late, or a tenth of a longer limit. The grace is half of that, which leaves the other half
-# for work that cannot be interrupted, and for laying out the model.
-_LEAST_GRACE_SECONDS = 0.4
-_GRACE_SHARE = 0.05
+# A fit may end a second late, or a tenth of a longer limit. The grace is under half of that, which leaves the rest
+# for overtime, for work that cannot be interrupted, and for laying out the model.
+_LEAST_GRACE_SECONDS = 0.3
+_GRACE_SHARE = 0.04
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,15 @@ class Limits:
     @property
     def is_past_cutoff(self) -> bool:
         return clock.now() >= self.cutoff
+
+    @property
+    def overtime_seconds(self) -> float:
+        return (self.cutoff - self.deadline) / 2 if self.cutoff < math.inf else math.inf
+
+    def overtime(self) -> Limits:
+        """The limits of what a fit that was cut short does to have a useful model, such as solving a sample."""
+        deadline = self.cutoff + self.overtime_seconds
+        return replace(self, deadline=deadline, cutoff=deadline + self.overtime_seconds / 4)
 
     def reached(self, iterations: int) -> Status | None:
         if iterations >= self.max_iter:

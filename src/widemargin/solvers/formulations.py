@@ -6,49 +6,68 @@
 
 from __future__ import annotations
 
+import copy
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from widemargin.errors import NotSeparableError
 from widemargin.models.report import Certificate
 from widemargin.runtime.arrays import Array, inner
-from widemargin.solvers.problem import Point, Problem, certificate, extremes_of, multipliers, snap
+from widemargin.solvers.feasibility import snap
+from widemargin.solvers.optimality import TOP, certificate_of, extremes_of, multipliers_of
+from widemargin.solvers.problem import Point, Problem
+
+_NOTICEABLE = 1e-9  # of a group's sum: less than this is rounding
+_BOUNDARY_SLACK = 1e-12  # of a score: enough that rounding cannot put a row on the boundary outside it
 
 
-def _problem(
-    target: Array, lower: Array, upper: Array, rows: int, total: float = 0.0, second: Array | None = None
-) -> Problem:
-    """One group that sums to ``total``, or two opposite ones if ``second`` marks the latter's members."""
-    if second is None:
-        return Problem(target, lower, upper, np.zeros(len(target), np.uint8), np.array([total]), rows)
-    return Problem(target, lower, upper, second.astype(np.uint8), np.array([total, -total]), rows)
+def _one_group(target: Array, lower: Array, upper: Array, rows: int, total: float = 0.0) -> Problem:
+    return Problem(target, lower, upper, np.zeros(len(target), np.int32), np.array([total]), rows)
 
 
 def _signed_bounds(signs: Array, costs: Array) -> tuple[Array, Array]:
     return np.where(signs > 0, 0.0, -costs), np.where(signs > 0, costs, 0.0)
 
 
+class PrimalLoss(NamedTuple):
+    """A sum of piecewise linear losses: the hinge if ``epsilon`` is None, and else the epsilon-insensitive one."""
+
+    targets: Array
+    costs: Array
+    epsilon: float | None = None
+
+
 class Formulation:
+    """A subclass's constructor sets ``problem``. For a stack, factors and intercepts have an entry for each problem."""
+
     problem: Problem
-    primal: tuple[Any, ...] = ()  # if it is a sum of piecewise linear losses, their targets, costs and epsilon
+    primal_loss: PrimalLoss | None = None
+    can_stack = False  # whether `stacked` works
+    owners: Array | int = 0  # the problem of a stack to which each row belongs
 
-    def model(self, point: Point) -> tuple[float, float]:
-        """The factor that turns ``beta`` into coefficients, and the intercept."""
-        factor, intercept = self.model_at(multipliers(self.problem, point))
-        return float(factor), float(intercept)
+    def stacked(self, owners: Array) -> Self:
+        """The same rows as several problems, numbered by ``owners``."""
+        raise NotImplementedError
 
-    def model_at(self, levels: Array) -> tuple[Array, Array]:
-        """The same from the groups' multipliers, which lie along the last axis."""
-        return np.ones(levels.shape[:-1]), levels.sum(axis=-1) / levels.shape[-1]
+    def _multipliers(self, point: Point) -> Array:
+        if point.multipliers is not None:
+            return point.multipliers
+        assert point.scores is not None
+        return multipliers_of(self.problem, point.beta, point.scores)
 
-    def point(self, coefficients: Array, scores: Array) -> Point:
-        """The way back from a model, whose ``scores`` are ``K @ coefficients``."""
-        return Point(snap(self.problem, coefficients), scores)
+    def model(self, point: Point) -> tuple[Array, Array]:
+        """The factors that turn ``beta`` into coefficients, and the intercepts."""
+        return np.ones(1), self._multipliers(point).mean(keepdims=True)
 
-    def certify(self, coefficients: Array, scores: Array, intercept: float) -> Certificate:
-        return certificate(self.problem, self.point(coefficients, scores), np.array([intercept]))
+    def beta_of(self, coefficients: Array) -> Array:
+        """The way back from a model."""
+        return snap(self.problem, coefficients)
+
+    def certify(self, coefficients: Array, scores: Array, intercepts: Array) -> Certificate:
+        """Judge a model, whose ``scores`` are ``K @ coefficients``."""
+        return certificate_of(self.problem, self.beta_of(coefficients), scores, intercepts)
 
     def with_plane(self, proof: Certificate, coefficients: Array, plane: Array, summed: Array) -> Certificate:
         """Correct a proof whose scores came from ``plane``, where the coefficients sum the rows to ``summed``.
@@ -56,11 +75,10 @@ class Formulation:
         The primal objective belongs to the one and the dual to the other, so their distance adds to the gap.
         """
         mismatch = (plane - summed) * self._objective_unit(coefficients) / 2
-        primal, dual = inner(plane, mismatch), inner(summed, mismatch)
         return replace(
             proof,
-            primal_objective=proof.primal_objective + primal,
-            dual_objective=proof.dual_objective + dual,
+            primal_objective=proof.primal_objective + inner(plane, mismatch),
+            dual_objective=proof.dual_objective + inner(summed, mismatch),
             duality_gap=proof.duality_gap + inner(plane - summed, mismatch),
         )
 
@@ -70,72 +88,94 @@ class Formulation:
 
 
 class SoftMargin(Formulation):
+    can_stack = True
+
     def __init__(self, signs: Array, costs: Array) -> None:
-        self.problem = _problem(signs, *_signed_bounds(signs, costs), len(signs))
-        self.primal = signs, costs
+        self.problem = _one_group(signs, *_signed_bounds(signs, costs), len(signs))
+        self.primal_loss = PrimalLoss(signs, costs)
+
+    def stacked(self, owners: Array) -> Self:
+        stack = copy.copy(self)
+        stack.owners = owners
+        stack.problem = self.problem._replace(group=owners.astype(np.int32), sums=np.zeros(owners[-1] + 1))
+        return stack
+
+    def model(self, point: Point) -> tuple[Array, Array]:
+        intercepts = self._multipliers(point)
+        return np.ones(len(intercepts)), intercepts
 
 
-def nu_total(nu: float, positive: Any, negative: Any) -> Any:
-    """What each class's variables sum to. Class weights, or a fold's loss of rows, can leave less than nu asks."""
-    return np.minimum(nu * (positive + negative) / 2, np.minimum(positive, negative))
+class _ClosestPoints(Formulation):
+    """The closest points of the classes' convex hulls, scaled to put the margin at +-1. Each class is a group."""
+
+    def _state(self, signs: Array, bounds: Array, totals: Array, largest_unit: float) -> None:
+        group = (2 * self.owners + (signs < 0)).astype(np.int32)
+        sums = np.outer(totals, [1.0, -1.0]).ravel()
+        self.problem = Problem(np.zeros(len(signs)), *_signed_bounds(signs, bounds), group, sums, len(signs), largest_unit)
+
+    def model(self, point: Point) -> tuple[Array, Array]:
+        positive, negative = self._multipliers(point).reshape(-1, 2).T
+        half_gaps = (negative - positive) / 2
+        has_margin = (half_gaps > 0) & (point.status != "degenerate")
+        factors = 1 / np.where(has_margin, half_gaps, 1.0)
+        return factors, factors * (positive + negative) / 2
+
+    def _half_gaps(self, coefficients: Array) -> Array:
+        """What each problem's coefficients were divided by, which their fixed sum gives away."""
+        sizes = np.bincount(self.problem.group >> 1, np.abs(coefficients))
+        return 2 * self.problem.sums[::2] / np.where(sizes > 0, sizes, 1.0)
+
+    def beta_of(self, coefficients: Array) -> Array:
+        return super().beta_of(coefficients * self._half_gaps(coefficients)[self.owners])
 
 
-class NuMargin(Formulation):
-    """The closest points of the classes' reduced convex hulls, scaled to put the margin at +-1."""
+class NuMargin(_ClosestPoints):
+    """The hulls are reduced: a row counts for no more than its weight, and each class for ``nu / 2`` of them all."""
 
-    def __init__(self, signs: Array, weights: Array, total: float, unit: float = 1.0) -> None:
-        problem = _problem(np.zeros(len(signs)), *_signed_bounds(signs, weights), len(signs), total, signs < 0)
-        self.problem = problem._replace(relative=unit)
+    can_stack = True
 
-    def model(self, point: Point) -> tuple[float, float]:
-        factor, intercept = super().model(point)
-        return (1.0, intercept / factor) if point.status == "degenerate" else (factor, intercept)
+    def __init__(self, signs: Array, weights: Array, nu: float, owners: Array | int = 0) -> None:
+        self._arguments = signs, weights, nu
+        self.owners = owners
+        by_class = np.bincount(2 * owners + (signs < 0), weights, 2 * int(np.max(owners)) + 2).reshape(-1, 2)
+        # Class weights, or a fold's loss of rows, can leave a class with less than nu asks of it.
+        totals = np.minimum(nu * by_class.sum(axis=1) / 2, by_class.min(axis=1))
+        self._state(signs, weights, totals, largest_unit=1.0)
 
-    def model_at(self, levels: Array) -> tuple[Array, Array]:
-        half_gap = (levels[..., 1] - levels[..., 0]) / 2
-        factor = 1 / np.where(half_gap > 0, half_gap, 1.0)
-        return factor, factor * levels.sum(axis=-1) / 2
-
-    def _half_gap(self, coefficients: Array) -> float:
-        return float(2 * self.problem.sums[0] / (np.abs(coefficients).sum() or 1.0))
+    def stacked(self, owners: Array) -> Self:
+        return type(self)(*self._arguments, owners)
 
     def _objective_unit(self, coefficients: Array) -> float:
-        return self._half_gap(coefficients) ** 2
+        return float(self._half_gaps(coefficients)[0]) ** 2
 
-    def point(self, coefficients: Array, scores: Array) -> Point:
-        half_gap = self._half_gap(coefficients)
-        return super().point(coefficients * half_gap, scores * half_gap)
-
-    def certify(self, coefficients: Array, scores: Array, intercept: float) -> Certificate:
-        half_gap = self._half_gap(coefficients)
-        levels = half_gap * np.array([intercept - 1, intercept + 1])
-        proof = certificate(self.problem, self.point(coefficients, scores), levels)
-        return replace(proof, kkt_violation=proof.kkt_violation / min(1.0, half_gap))
+    def certify(self, coefficients: Array, scores: Array, intercepts: Array) -> Certificate:
+        half_gaps = self._half_gaps(coefficients)
+        multipliers = (half_gaps[:, None] * (intercepts[:, None] + [-1, 1])).ravel()
+        units = np.minimum(half_gaps, 1.0).repeat(2)
+        beta = self.beta_of(coefficients)
+        return certificate_of(self.problem, beta, scores * half_gaps[self.owners], multipliers, units)
 
 
-class HardMargin(NuMargin):
-    """The closest points of the full hulls. Unlike the usual dual, it is bounded when they overlap."""
+class HardMargin(_ClosestPoints):
+    """The hulls are whole. Unlike the usual dual, this problem is bounded when they overlap."""
 
     def __init__(self, signs: Array, weights: Array) -> None:
-        self.signs, self._present = signs, weights > 0
-        super().__init__(signs, np.where(self._present, np.inf, 0.0), 1.0, np.inf)
+        self.signs = signs
+        self._bounds = np.where(weights > 0, np.inf, 0.0)
+        self._state(signs, self._bounds, np.ones(1), largest_unit=np.inf)
 
-    def model(self, point: Point) -> tuple[float, float]:
+    def model(self, point: Point) -> tuple[Array, Array]:
         if point.status == "degenerate":
             raise NotSeparableError(
-                "The classes cannot be separated: their convex hulls meet in this kernel's feature space, to "
-                "the precision of float64, so there is no hard margin. Use a finite C, such as C=1."
+                "The classes cannot be separated: their convex hulls meet in this kernel's feature space, or come "
+                "too close for a margin to be found, so there is no hard margin. Use a finite C, such as C=1."
             )
         return super().model(point)
 
-    def _objective_unit(self, coefficients: Array) -> float:
-        return 1.0
-
-    def certify(self, coefficients: Array, scores: Array, intercept: float) -> Certificate:
-        problem = SoftMargin(self.signs, np.where(self._present, np.inf, 0.0)).problem
-        proof = certificate(problem, Point(coefficients, scores), None)
+    def certify(self, coefficients: Array, scores: Array, intercepts: Array) -> Certificate:
+        proof = certificate_of(SoftMargin(self.signs, self._bounds).problem, coefficients, scores, None)
         # Only a separating model is feasible, once it is scaled up to give its closest row a margin of 1.
-        closest = float((self.signs * (scores + intercept))[self._present].min())
+        closest = float((self.signs * (scores + intercepts))[self._bounds > 0].min())
         primal = inner(coefficients, scores) / (2 * closest**2) if closest > 0 else np.inf
         return replace(proof, primal_objective=primal, duality_gap=primal - proof.dual_objective)
 
@@ -145,11 +185,11 @@ class EpsilonRegression(Formulation):
 
     def __init__(self, targets: Array, costs: Array, epsilon: float) -> None:
         bounds = _signed_bounds(np.repeat([1, -1], len(costs)), np.tile(costs, 2))
-        self.problem = _problem(np.concatenate([targets - epsilon, targets + epsilon]), *bounds, len(costs))
-        self.primal = targets, costs, epsilon
+        self.problem = _one_group(np.concatenate([targets - epsilon, targets + epsilon]), *bounds, len(costs))
+        self.primal_loss = PrimalLoss(targets, costs, epsilon)
 
-    def point(self, coefficients: Array, scores: Array) -> Point:
-        return super().point(np.append(coefficients.clip(min=0), coefficients.clip(max=0)), scores)
+    def beta_of(self, coefficients: Array) -> Array:
+        return super().beta_of(np.append(coefficients.clip(min=0), coefficients.clip(max=0)))
 
 
 class NuRegression(EpsilonRegression):
@@ -157,33 +197,39 @@ class NuRegression(EpsilonRegression):
 
     def __init__(self, targets: Array, costs: Array, nu: float) -> None:
         super().__init__(targets, costs, 0.0)
-        second = np.repeat([False, True], len(costs))
-        self.problem = _problem(*self.problem[:3], len(costs), nu * costs.sum() / 2, second)
-        self.primal = ()
+        total = nu * costs.sum() / 2
+        group = np.repeat(np.array([0, 1], np.int32), len(costs))
+        self.problem = self.problem._replace(group=group, sums=np.array([total, -total]))
+        self.primal_loss = None
 
-    def point(self, coefficients: Array, scores: Array) -> Point:
+    def beta_of(self, coefficients: Array) -> Array:
         # With a tube of no width, a row may pull both ways. Its coefficient hides that, so restore it.
-        problem, rows = self.problem, self.problem.rows
-        beta = super().point(coefficients, scores).beta
-        hidden = problem.sums[0] - beta[:rows].sum()
-        if hidden > 1e-9 * problem.sums[0]:
-            room = (problem.upper[:rows] - beta[:rows] + beta[rows:]).clip(min=0)
-            shared = room * min(1.0, hidden / (room.sum() or 1.0))
-            beta = snap(problem, beta + np.append(shared, -shared))
-        return Point(beta, scores)
+        problem = self.problem
+        beta = super().beta_of(coefficients)
+        up, down = beta.reshape(2, -1)
+        hidden = problem.sums[0] - up.sum()
+        if hidden <= _NOTICEABLE * problem.sums[0]:
+            return beta
+        room = (problem.upper[: problem.rows] - up + down).clip(min=0)
+        shared = room * min(1.0, hidden / (room.sum() or 1.0))
+        return snap(problem, beta + np.append(shared, -shared))
 
-    def certify(self, coefficients: Array, scores: Array, intercept: float) -> Certificate:
-        point = self.point(coefficients, scores)
-        above, below = multipliers(self.problem, point)
-        return certificate(self.problem, point, intercept + np.array([above - below, below - above]) / 2)
+    def certify(self, coefficients: Array, scores: Array, intercepts: Array) -> Certificate:
+        beta = self.beta_of(coefficients)
+        above, below = multipliers_of(self.problem, beta, scores)
+        half_width = (above - below) / 2
+        return certificate_of(self.problem, beta, scores, intercepts + np.array([half_width, -half_width]))
 
 
 class OneClass(Formulation):
     def __init__(self, weights: Array, nu: float) -> None:
         rows = len(weights)
-        self.problem = _problem(np.zeros(rows), np.zeros(rows), weights, rows, nu * weights.sum())
+        self.problem = _one_group(np.zeros(rows), np.zeros(rows), weights, rows, nu * weights.sum())
 
-    def model(self, point: Point) -> tuple[float, float]:
-        # Rows on the boundary are inliers. At the mean level, tol and rounding would put half of them out.
-        level = max(super().model(point)[1], extremes_of(self.problem, point.beta, point.scores)[0, 0].item())
-        return 1.0, level + 1e-12 * abs(level)
+    def model(self, point: Point) -> tuple[Array, Array]:
+        factors, intercepts = super().model(point)
+        if point.scores is None or point.is_cut_short:
+            return factors, intercepts
+        # Rows on the boundary are inliers. At the mean multiplier, tol and rounding would put half of them out.
+        intercepts = np.maximum(intercepts, extremes_of(self.problem, point.beta, point.scores)[:, TOP])
+        return factors, intercepts + _BOUNDARY_SLACK * np.abs(intercepts)

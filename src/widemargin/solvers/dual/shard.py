@@ -1,23 +1,41 @@
-"""One worker's share of a problem on a cluster: its rows' variables and scores, and which are set aside."""
+"""One worker's share of a problem on a cluster: its rows' variables and scores, and which are shrunk away."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from widemargin.gram.base import Gram
 from widemargin.runtime.arrays import Array, Matrix
 from widemargin.solvers.dual import selection
-from widemargin.solvers.problem import Problem, extremes_of
+from widemargin.solvers.optimality import extremes_of
+from widemargin.solvers.problem import Problem
 
-ACTIVE = 0
+Answer = TypeVar("Answer")
+
+ACTIVE = 0  # the batch of the rows that are not shrunk away
+_ARRAYS_BY_VARIABLE = 5  # the problem's four, and beta
+
+
+class News(NamedTuple):
+    rows: Array
+    beta: Array  # of those rows' variables
+    moved: tuple[Matrix, Array] | None  # centres whose coefficients changed, and by how much
+    unshrink: bool
+
+
+class Offer(NamedTuple):
+    rows: Array
+    scores: Array
+    features: Matrix
+    shrunk: int  # how many rows were shrunk away first
 
 
 class Shard:
-    """``batches`` numbers each row's dormant batch, or is `ACTIVE`. ``rows`` are positions in ``X``."""
+    """``rows`` are positions in ``X``, and ``batches`` says with which others each was shrunk away."""
 
     def __init__(
         self,
@@ -29,64 +47,75 @@ class Shard:
         scores: Array,
         batches: Array,
     ) -> None:
-        # Copies, as arrays can arrive read-only, for which Numba would compile again.
-        self.X, self.rows, self.problem = X, rows, Problem._make([*map(np.array, problem[:5]), *problem[5:]])
-        self.beta, self.scores, self.batches, self.calls = beta.copy(), scores.copy(), batches.copy(), 0
         self._bind = bind
-        self.errors = np.zeros(len(scores))  # the most that rounding here has added to each score
+        self._X = X
+        self._rows = rows
+        # Copies, as arrays can arrive read-only.
+        self._problem = problem.compilable()
+        self._beta = beta.copy()
+        self._scores = scores.copy()
+        self._batches = batches.copy()
+        self._errors = np.zeros(len(scores))  # the most that rounding here has added to each score
+        self.calls = 0
 
     @functools.cached_property
     def _gram(self) -> Gram:
-        return self._bind(self.X, self.rows)
+        return self._bind(self._X, self._rows)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "_gram"}  # packed for this processor
 
     def __sizeof__(self) -> int:
-        return 8 * (self.X.size + 5 * len(self.beta))  # Dask weighs this before it moves a task
+        """Dask weighs this before it moves a task."""
+        return self._beta.itemsize * (self._X.size + _ARRAYS_BY_VARIABLE * len(self._beta))
 
     def _members(self, batch: int) -> Array:
-        return np.flatnonzero(self.batches == batch)
+        return np.flatnonzero(self._batches == batch)
 
-    def add(self, batch: int, centres: Matrix, weights: Array, *news: Any) -> tuple[Array, int] | None:
-        """Update a batch's scores. With ``news``, go on to a survey, which saves a trip."""
+    def add(self, batch: int, centres: Matrix, weights: Array) -> None:
+        """Update a batch's scores."""
         members = self._members(batch)
         if len(members):
             effect, errors = self._gram.bounded_against(members, centres, weights)
-            self.scores[members] += effect
-            self.errors[members] += errors
-        return self.survey(*news) if news else None
+            self._scores[members] += effect
+            self._errors[members] += errors
 
-    def survey(self, variables: Array, values: Array, woken: bool) -> tuple[Array, int]:
-        """Take new values of some variables. Return the extremes among the active rows, and their count."""
-        self.beta[variables] = values
-        if woken:
-            self.batches[:] = ACTIVE
+    def hear(self, news: News) -> tuple[Array, int]:
+        """Return the extremes among the active rows, and their count."""
+        if news.moved is not None:
+            self.add(ACTIVE, *news.moved)
+        self._beta[self._problem.variables_of(news.rows)] = news.beta
+        if news.unshrink:
+            self._batches[:] = ACTIVE
         active = self._members(ACTIVE)
-        return extremes_of(self.problem, self.beta, self.scores, active), len(active)
+        return extremes_of(self._problem, self._beta, self._scores, active), len(active)
 
-    def offer(self, extremes: Array, previous: Array, size: int, batch: int) -> tuple[Array, Array, Matrix, int]:
-        """Set aside settled rows as ``batch``. Return candidates, their scores and features, and the rows set aside."""
-        active, state, dropped = self._members(ACTIVE), (self.problem, self.beta, self.scores), 0
-        if batch != ACTIVE and len(active) > size:
-            keep = selection.contenders(*state, active, extremes)
-            if np.count_nonzero(keep) < 0.8 * len(keep):
-                self.batches[active[~keep]], dropped = batch, int(np.count_nonzero(~keep))
-                active = active[keep]
+    def offer(self, extremes: Array, previous: Array, size: int, batch: int | None) -> Offer:
+        """Shrink away the settled rows as ``batch``, unless that is None. Then choose about ``size`` candidates."""
+        problem = self._problem
+        active = self._members(ACTIVE)
+        shrunk = 0
+        if batch is not None and len(active) > size:
+            marks = selection.rows_to_keep(problem, self._beta, self._scores, active, extremes)
+            if marks is not None:
+                self._batches[active[~marks]] = batch
+                shrunk = len(active) - int(np.count_nonzero(marks))
+                active = active[marks]
         if len(active) > size:
-            previous = previous[self.batches[previous] == ACTIVE]
-            twins = (np.arange(0, len(self.beta), self.problem.rows) + previous[:, None]).ravel()
-            chosen = selection.working_set(*state, active, extremes, twins, size) % self.problem.rows
-            active = chosen[np.sort(np.unique(chosen, return_index=True)[1])]
-        return active, self.scores[active], self.X[self.rows[active]], dropped
+            previous = previous[self._batches[previous] == ACTIVE]
+            newest_first = problem.variables_of(previous).reshape(-1, max(1, len(previous))).T.ravel()
+            chosen = selection.working_set(problem, self._beta, self._scores, active, extremes, newest_first, size)
+            rows = chosen % problem.rows
+            active = rows[np.sort(np.unique(rows, return_index=True)[1])]
+        return Offer(active, self._scores[active], self._X[self._rows[active]], shrunk)
 
     def all_scores(self) -> tuple[Array, Array]:
-        return self.scores, self.errors
+        return self._scores, self._errors
 
 
-def call(shard: Shard, calls: int, method: str, *arguments: Any) -> list[Any] | None:
+def call(shard: Shard, calls: int, method: Callable[..., Answer], *arguments: object) -> list[Answer] | None:
     """Run a method, unless Dask has rebuilt or copied this shard, so that it has missed some of the ``calls``."""
     if shard.calls != calls:
         return None
     shard.calls += 1
-    return [getattr(shard, method)(*arguments)]
+    return [method(shard, *arguments)]
