@@ -42,3 +42,18 @@ def test_slices_cover_each_index_once(count):
     with threads.using(3):
         threads.in_slices(lambda part: seen.extend(range(count)[part]), count, seconds=0.3, grain=4)
     assert sorted(seen) == list(range(count))
+
+
+@pytest.mark.parametrize("count", [0, 1, 7, 1000])
+@pytest.mark.parametrize("seconds", [0.0, 0.3])
+def test_slices_in_turn_cover_each_index_in_order(count, seconds):
+    seen = [index for part in threads.in_turn(count, seconds, grain=4) for index in range(count)[part]]
+    assert seen == list(range(count))
+
+
+def test_work_of_one_slice_still_meets_a_checkpoint():
+    with threads.using(1), threads.until(-float("inf")):
+        with pytest.raises(threads.OutOfTimeError):
+            threads.in_slices(lambda _: None, 100, seconds=0.01)
+        with pytest.raises(threads.OutOfTimeError):
+            list(threads.in_turn(100, seconds=0.01))

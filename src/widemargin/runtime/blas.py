@@ -17,9 +17,9 @@ def _libraries(*, per_thread: bool) -> list[LibController]:
     """The BLAS libraries whose limit is each thread's own, or those whose limit is the whole process's."""
 
     def is_per_thread(library: LibController) -> bool:
-        return library.internal_api == "mkl" or (
-            library.internal_api == "openblas" and library.threading_layer == "openmp"
-        )
+        if library.internal_api == "openblas":
+            return library.threading_layer == "openmp"
+        return library.internal_api == "mkl"
 
     loaded = ThreadpoolController().select(user_api="blas").lib_controllers
     return [library for library in loaded if is_per_thread(library) == per_thread]

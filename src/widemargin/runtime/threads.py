@@ -13,7 +13,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import TypeVar, cast
 
 import joblib
 import psutil
@@ -25,6 +25,9 @@ Result = TypeVar("Result")
 
 _HAND_OFF_SECONDS = 60e-6  # shorter work is not worth waking a thread for
 _SLICE_SECONDS = 0.02  # how long compiled code may keep an interrupt waiting
+_MOST_SLICES_EACH = 4  # more than one slice for each thread lets the faster threads make up for the slower
+_HAND_OFFS_PER_SLICE = 16  # a thread's share is cut again only if each part still dwarfs the hand-off
+_POLL_SECONDS = 0.1  # how long a wait may go without a checkpoint
 
 
 class CancelledError(BaseException):
@@ -64,25 +67,32 @@ def thread_count(n_jobs: int | None) -> int:
         raise ValueError("n_jobs=0 has no meaning: pass a positive count, or None or -1 for all cores.")
     if n_jobs is None:
         share = _requested_limit()
-        return min(int(share), _cores()) if share.isdigit() and int(share) else _cores()
+        if share.isdigit() and int(share) > 0:
+            return min(int(share), _cores())
+        return _cores()
     return n_jobs if n_jobs > 0 else max(1, _cores() + 1 + n_jobs)
 
 
 class _Job:
-    def __init__(self, function: Callable[[Any], Any], items: Sequence[Any]) -> None:
-        self.function, self.pending = function, iter(enumerate(items))
-        self.results: list[Any] = [None] * len(items)
+    """Calls that any number of threads take from one queue. It inherits the limits of the thread that made it."""
+
+    def __init__(self, function: Callable[..., object], items: Sequence[object]) -> None:
+        self.function = function
+        self.pending = iter(enumerate(items))
+        self.results: list[object] = [None] * len(items)
         self.error: BaseException | None = None
-        self.parent, self.limit = _local.job, _local.limit
+        self.parent = _local.job
+        self.limit = _local.limit
         self.cutoff = _local.cutoff
-        self.helping: list[threading.Lock] = []
+        self.helping: list[threading.Lock] = []  # each helper holds one until it has finished
 
     @property
     def cancelled(self) -> bool:
         return self.error is not None or (self.parent is not None and self.parent.cancelled)
 
     def work(self) -> None:
-        outer, _local.job = _local.job, self
+        outer = _local.job
+        _local.job = self
         try:
             for position, item in self.pending:
                 checkpoint()
@@ -130,7 +140,8 @@ class _Pool:
             self.working.discard(threading.get_ident())
 
 
-_local, _pool = _Local(), _Pool()
+_local = _Local()
+_pool = _Pool()
 if hasattr(os, "register_at_fork"):  # a child inherits the pool's state but none of its threads
     os.register_at_fork(after_in_child=lambda: _Pool.__init__(_pool))
 
@@ -152,7 +163,8 @@ def using(n_jobs: int | None) -> Iterator[None]:
 @contextmanager
 def until(cutoff: float) -> Iterator[None]:
     """Stop the work inside this block, on whichever thread, at its first `checkpoint` after ``cutoff``."""
-    outer, _local.cutoff = _local.cutoff, cutoff
+    outer = _local.cutoff
+    _local.cutoff = cutoff
     try:
         yield
     finally:
@@ -186,7 +198,7 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item], at_o
         job.error = interrupt
     if job.error is not None:
         raise job.error
-    return job.results
+    return cast("list[Result]", job.results)
 
 
 def in_slices(function: Callable[[slice], object], count: int, seconds: float, grain: int = 1) -> None:
@@ -194,11 +206,29 @@ def in_slices(function: Callable[[slice], object], count: int, seconds: float, g
     if seconds < _HAND_OFF_SECONDS:
         function(slice(0, count))
         return
+    checkpoint()  # a single slice would meet none, and a caller may loop over many such calls
     free = max(1, _local.limit - len(_pool.working) + 1)
-    each = 1 if free == 1 else min(4, 1 + int(seconds / (16 * free * _HAND_OFF_SECONDS)))
-    pieces = free * max(each, int(seconds / (free * _SLICE_SECONDS)))
-    step = grain * max(1, -(-count // (pieces * grain)))
-    parallel_map(function, [slice(start, min(start + step, count)) for start in range(0, count, step)])
+    for_balance = 1
+    if free > 1:
+        for_balance = min(_MOST_SLICES_EACH, 1 + int(seconds / (_HAND_OFFS_PER_SLICE * free * _HAND_OFF_SECONDS)))
+    for_interrupts = int(seconds / (free * _SLICE_SECONDS))
+    parallel_map(function, _slices(count, free * max(for_balance, for_interrupts), grain))
+
+
+def in_turn(count: int, seconds: float, grain: int = 1) -> Iterator[slice]:
+    """The same for work that must stay on this thread, or in order: yield the slices, with checkpoints between."""
+    if seconds < _HAND_OFF_SECONDS:
+        yield slice(0, count)
+        return
+    for part in _slices(count, 1 + int(seconds / _SLICE_SECONDS), grain):
+        checkpoint()
+        yield part
+
+
+def _slices(count: int, pieces: int, grain: int) -> list[slice]:
+    """Cut ``range(count)`` into at most so many pieces, at multiples of ``grain``."""
+    step = grain * max(1, math.ceil(count / (pieces * grain)))
+    return [slice(start, min(start + step, count)) for start in range(0, count, step)]
 
 
 def is_nested() -> bool:
@@ -220,7 +250,7 @@ def in_background(function: Callable[[], Result], while_waiting: Callable[[], No
             future.set_exception(error)
 
     threading.Thread(target=run, name="widemargin", daemon=True).start()
-    while not wait([future], 0.1).done:
+    while not wait([future], _POLL_SECONDS).done:
         checkpoint()
         while_waiting()
     return future.result()
