@@ -1,15 +1,20 @@
 """The forms in which compiled code takes a matrix."""
 
-from typing import Any
-
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.runtime.arrays import Array, Matrix
+from widemargin.runtime.arrays import Array, Matrix, UserData
+from widemargin.runtime.threads import in_turn
 
-MOST_FEATURES = 1 << 28
+MOST_FEATURES = 1 << 28  # compiled code numbers columns in 32 bits, and a linear model has a weight for each
 # Keyword arguments for scikit-learn's check_array and validate_data.
-MATRIX_FORMAT: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32], "order": "C"}
+MATRIX_FORMAT: dict[str, object] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32], "order": "C"}
+
+# A table with a place for each column is faster than a search. It is allowed while it takes a few megabytes at most,
+# or a few times the memory of the entries themselves.
+_SMALL_TABLE = 1 << 18
+_COLUMNS_PER_ENTRY = 8
+_COUNTING_SECONDS = 5e-9  # for each entry: one addition at a random place
 
 
 def canonical(X: Matrix) -> Matrix:
@@ -35,26 +40,68 @@ def with_width(X: Matrix, width: int) -> Matrix:
 
 def stacked(parts: list[Matrix]) -> Matrix:
     """The rows of all the parts, which are sparse if any part is."""
-    return sp.vstack(list(map(sp.csr_array, parts)), format="csr") if any(map(sp.issparse, parts)) else np.vstack(parts)
+    if any(map(sp.issparse, parts)):
+        return sp.vstack([sp.csr_array(part) for part in parts], format="csr")
+    return np.vstack(parts)
 
 
-def minus(X: Matrix, offsets: Array) -> Matrix:
-    """Subtract ``offsets`` from each row. Sparse rows stay sparse, and gain entries only where an offset is not 0."""
+def minus(X: Matrix, offsets: Matrix) -> Matrix:
+    """Subtract ``offsets``, a dense vector or one CSR row, from each row.
+
+    Sparse rows stay sparse, and gain entries only where an offset is not 0.
+    """
     if not sp.issparse(X):
-        return X - offsets
-    result = sp.csr_array(X) - sp.csr_array(np.ones((X.shape[0], 1))) @ sp.csr_array(offsets[None])
+        return X - (offsets.toarray()[0] if sp.issparse(offsets) else offsets)
+    row = sp.csr_array(offsets if sp.issparse(offsets) else offsets[None], dtype=np.float64)
+    # Repeated by indexing, because SciPy's product with a column of ones would allocate by the width.
+    result = sp.csr_array(X) - row[np.zeros(X.shape[0], np.intp)]
     result.sort_indices()
     return result
 
 
-def row_count(X: Any) -> int:
+def is_hollow(X: Matrix) -> bool:
+    """Whether a sparse matrix has so many more columns than entries that nothing may be allocated for each column."""
+    return bool(X.shape[1] > max(_SMALL_TABLE, _COLUMNS_PER_ENTRY * X.nnz))
+
+
+def column_counts(X: Matrix) -> tuple[Array, Array]:
+    """The columns in which a CSR matrix stores an entry, sorted, and how many each has."""
+    if is_hollow(X):
+        used, counts = np.unique(X.indices, return_counts=True)
+        return used.astype(np.int64), counts
+    width = X.shape[1]
+    counts = np.zeros(width, np.int64)
+    for part in in_turn(X.nnz, X.nnz * _COUNTING_SECONDS, grain=max(width, 1)):  # each slice also pays for a table
+        counts += np.bincount(X.indices[part], minlength=width)
+    used = np.flatnonzero(counts)
+    return used.astype(np.int64, copy=False), counts[used]
+
+
+def used_columns(X: Matrix) -> Array:
+    """The columns in which a CSR matrix stores an entry, sorted."""
+    return column_counts(X)[0]
+
+
+def in_columns(X: Matrix, columns: Array) -> sp.csr_array:
+    """``X[:, columns]`` for CSR rows and sorted, distinct columns, with memory that follows the entries."""
+    if not is_hollow(X):
+        return sp.csr_array(X)[:, columns]  # SciPy makes a table of all the columns
+    places = np.searchsorted(columns, X.indices)
+    is_kept = np.append(columns, -1)[places] == X.indices
+    kept_before = np.append(0, np.cumsum(is_kept))
+    indices = places[is_kept].astype(X.indices.dtype)
+    indptr = kept_before[X.indptr].astype(X.indptr.dtype)
+    return sp.csr_array((X.data[is_kept], indices, indptr), shape=(X.shape[0], len(columns)))
+
+
+def row_count(X: UserData) -> int:
     """The number of rows of an array, a sparse matrix, a data frame or a list."""
     if hasattr(X, "shape") and len(X.shape):
         return int(X.shape[0])
     return len(X) if hasattr(X, "__len__") else len(np.asarray(X))
 
 
-def take_rows(X: Any, rows: Array) -> Any:
+def take_rows(X: UserData, rows: Array) -> UserData:
     """Those rows of any of these, in the same kind of container."""
     if hasattr(X, "iloc"):
         return X.iloc[rows]
