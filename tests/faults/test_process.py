@@ -66,24 +66,35 @@ def test_a_closed_dask_client_leaves_all_cores():
     assert output_of(start(_AFTER_DASK, OMP_NUM_THREADS="")).split() == ["True", "True"]
 
 
-_PROJECT = """
-import numpy as np
-from widemargin.solvers.linear.multiclass import _below_the_top
-points = np.array([[1.0, 3.0]])
-_below_the_top(points)
-print(points[0, 0])
+_HELPER = """
+from widemargin.backends.cpu.simd import staged
+
+@staged(float)
+def scaled(x):
+    return x * -2.0
 """
+_CALLER = """
+from widemargin.runtime.jit import jit
+from widemargin.solvers.linear.helper import scaled
+
+@jit
+def answer(x):
+    return scaled(x)
+"""
+_PROJECT = "from widemargin.solvers.linear.caller import answer; print(answer(1.0))"
 
 
 def test_edited_source_and_damaged_cache_files_are_compiled_again(tmp_path):
     package = shutil.copytree(Path(wm.__file__).parent, tmp_path / "widemargin", ignore=lambda *_: ["__pycache__"])
+    helper = package / "solvers/linear/helper.py"
+    helper.write_text(_HELPER)
+    helper.with_name("caller.py").write_text(_CALLER)
 
     def run():
         return float(output_of(start(_PROJECT, PYTHONPATH=str(tmp_path))))
 
     assert run() == -2
-    source = package / "solvers/linear/multiclass.py"
-    source.write_text(source.read_text().replace("point[i] -= top", "point[i] -= 2 * top"))
+    helper.write_text(_HELPER.replace("-2.0", "-5.00"))  # in another file, where Numba itself would not look
     assert run() == -5
     (cached,) = package.rglob("*.nbc")
     whole = cached.read_bytes()
