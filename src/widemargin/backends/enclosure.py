@@ -22,6 +22,8 @@ EXP_ROUNDINGS = 4.0
 EXP_ROUNDINGS_PER_UNIT = 1.3  # more for each unit of the argument, from the change to base 2
 TANH_ROUNDINGS = 12.0
 EXP_FLUSHED = {32: -60.0, 64: -600.0}  # below these, exp gives zero: denormal products are slow on some processors
+# Roundings in a primitive besides those of its sum: of the rows, of their norms, and in the arithmetic of one term.
+_OTHER_ROUNDINGS = {MANHATTAN: 8, CHI_SQUARED: 20}
 
 
 class Precision(NamedTuple):
@@ -83,7 +85,8 @@ class Enclosure:
         corners = [mine * theirs for mine in (self.low, self.high) for theirs in (other.low, other.high)]
         absolute = self.absolute * (other.size + other.error) + other.absolute * self.size * (1 + self.relative)
         relative = self.relative + other.relative + self.relative * other.relative
-        low, high = functools.reduce(np.minimum, corners), functools.reduce(np.maximum, corners)
+        low = functools.reduce(np.minimum, corners)
+        high = functools.reduce(np.maximum, corners)
         return self._result(low, high, absolute, relative, 1)
 
     def __truediv__(self, other: Enclosure) -> Enclosure:
@@ -96,7 +99,8 @@ class Enclosure:
         if exponent == 0:
             return Enclosure(1.0, 1.0, 0.0, 0.0, self.precision)
         if exponent % 2:
-            low, high = np.power(self.low, exponent), np.power(self.high, exponent)
+            low = np.power(self.low, exponent)
+            high = np.power(self.high, exponent)
         else:
             low = np.power(np.maximum(np.maximum(self.low, -self.high), 0.0), exponent)
             high = np.power(self.size, exponent)
@@ -136,19 +140,20 @@ def _primitive(name: str, x: Lengths, z: Lengths, terms: int, width: int, precis
     underflow = width * precision.smallest * (4 + 2 * reach)
     norm_error = width * 2.0**-53  # norms are summed in float64
     if name == DOT:
-        low, high = -product, product
+        low = -product
+        high = product
         absolute = (terms + 2) * roundoff * product
     elif name == SQUARED_DISTANCE:
-        low, high = gap * gap, reach * reach
+        low = gap * gap
+        high = reach * reach
         from_dot = 2 * terms * roundoff * product
         from_norms = (2 * roundoff + norm_error) * (x.longest * x.longest + z.longest * z.longest)
         from_rounded_rows = 2 * roundoff * high
         absolute = from_dot + from_norms + from_rounded_rows
     else:
-        low, high = gap if name == MANHATTAN else 0.0, x.largest_sum + z.largest_sum
-        # Besides the sum: rounding the rows and their norms, and the arithmetic of one term.
-        others = 20 if name == CHI_SQUARED else 8
-        absolute = ((terms + others) * roundoff + norm_error) * high
+        low = gap if name == MANHATTAN else 0.0
+        high = x.largest_sum + z.largest_sum
+        absolute = ((terms + _OTHER_ROUNDINGS[name]) * roundoff + norm_error) * high
         underflow = width * precision.smallest**0.5  # chi-squared squares each difference
     overflows = reach * reach > precision.largest
     return Enclosure(low, high, np.where(overflows, np.inf, absolute + underflow), roundoff, precision)

@@ -9,22 +9,29 @@ import functools
 import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
-Tree = tuple[Any, ...]
+# Whatever a formula is run on: arrays, vector registers, enclosures, polynomials or the nodes of a graph.
+Operand: TypeAlias = Any
+Tree: TypeAlias = tuple[Any, ...]  # the name of an operation, and then its subtrees and plain numbers
 
-DOT, SQUARED_DISTANCE, MANHATTAN, CHI_SQUARED = "dot", "squared_distance", "manhattan", "chi_squared"
+DOT = "dot"
+SQUARED_DISTANCE = "squared_distance"
+MANHATTAN = "manhattan"
+CHI_SQUARED = "chi_squared"
 PRIMITIVES = (DOT, SQUARED_DISTANCE, MANHATTAN, CHI_SQUARED)
 
 
-def _operator(name: str, *, swap: bool = False) -> Callable[[Term, Any], Term]:
-    def method(self: Term, other: Any) -> Term:
-        return Term((name, *(self.tree, _tree(other))[:: -1 if swap else 1]))
+def _operator(name: str, *, swap: bool = False) -> Callable[[Term, Term | float], Term]:
+    def method(self: Term, other: Term | float) -> Term:
+        if swap:
+            return Term((name, _tree(other), self.tree))
+        return Term((name, self.tree, _tree(other)))
 
     return method
 
 
-def _tree(term: Any) -> Tree:
+def _tree(term: Term | float) -> Tree:
     return term.tree if isinstance(term, Term) else ("number", float(term))
 
 
@@ -36,10 +43,14 @@ class Term:
     def __init__(self, tree: Tree) -> None:
         self.tree = tree
 
-    __add__, __radd__ = _operator("add"), _operator("add", swap=True)
-    __sub__, __rsub__ = _operator("sub"), _operator("sub", swap=True)
-    __mul__, __rmul__ = _operator("mul"), _operator("mul", swap=True)
-    __truediv__, __rtruediv__ = _operator("truediv"), _operator("truediv", swap=True)
+    __add__ = _operator("add")
+    __radd__ = _operator("add", swap=True)
+    __sub__ = _operator("sub")
+    __rsub__ = _operator("sub", swap=True)
+    __mul__ = _operator("mul")
+    __rmul__ = _operator("mul", swap=True)
+    __truediv__ = _operator("truediv")
+    __rtruediv__ = _operator("truediv", swap=True)
 
     def __neg__(self) -> Term:
         return self * -1.0
@@ -86,15 +97,14 @@ class Formula:
     def of(cls, term: Term | float) -> Formula:
         numbers: list[float] = []
 
-        def lift(tree: Any) -> Any:
-            if not isinstance(tree, tuple):
-                return tree
+        def lift(tree: Tree) -> Tree:
             if tree[0] == "number":
                 numbers.append(tree[1])
                 return ("number", len(numbers) - 1)
-            return tuple(map(lift, tree))
+            return tuple([lift(part) if isinstance(part, tuple) else part for part in tree])
 
-        return cls(lift(_tree(term)), tuple(numbers))
+        shape = lift(_tree(term))
+        return cls(shape, tuple(numbers))
 
     @property
     def primitives(self) -> tuple[str, ...]:
@@ -112,7 +122,7 @@ def primitives_of(shape: Tree) -> tuple[str, ...]:
     return tuple(name for name in PRIMITIVES if name in operations_of(shape))
 
 
-def evaluate(shape: Tree, primitives: Mapping[str, Any], numbers: Any, math: Any) -> Any:
+def evaluate(shape: Tree, primitives: Mapping[str, Operand], numbers: Operand, math: object) -> Operand:
     """Run a formula. ``math`` supplies ``exp``, ``tanh``, ``sqrt`` and ``power``, as NumPy does."""
     name, *parts = shape
     if name == "number":
@@ -120,4 +130,5 @@ def evaluate(shape: Tree, primitives: Mapping[str, Any], numbers: Any, math: Any
     if name in PRIMITIVES:
         return primitives[name]
     arguments = [evaluate(p, primitives, numbers, math) if isinstance(p, tuple) else p for p in parts]
-    return getattr(operator if hasattr(operator, name) else math, name)(*arguments)
+    library = operator if hasattr(operator, name) else math
+    return getattr(library, name)(*arguments)

@@ -13,10 +13,11 @@ from widemargin.backends.formula import CHI_SQUARED, MANHATTAN, Formula
 from widemargin.runtime.arrays import FLOAT32, Array
 
 _BINS_PER_DOUBLING = 5  # a bin's bound is then about a sixth above what its rows need
-_MOST_BINS = 64
+_MOST_BINS = 64  # the formula is analysed for each pair of bins, so the work grows with the square
 _REACH = 4  # the bins run from this many times shorter than the median row to as many longer than the longest
 _TYPICAL = 0.8  # the share of rows whose relative error `rates` covers; the longer ones go into `remainders`
-_LARGEST_RATE = 0.01
+_LARGEST_RATE = 0.01  # a rate multiplies the computed sum, not the true one, so it must be far below 1
+_NORM_SLACK = 1e-6  # the norms that choose a bin are rounded too
 # Covers the products of errors, which the analysis drops, and the error of the float64 sum that decides a label.
 _SAFETY = 1.02
 _UNKNOWN = 1e290  # in place of infinity, which would turn a weight of zero into NaN
@@ -61,7 +62,7 @@ class ErrorTable:
 
     def _ranges(self) -> tuple[Array, Array, Array]:
         """Each bin's `Lengths`. A sum of magnitudes says only that the Euclidean length is no greater."""
-        slack = 1 + 1e-6  # the norms are rounded too
+        slack = 1 + _NORM_SLACK
         high = np.append(self._edges, np.inf) * slack
         low = np.zeros(len(high)) if self._by_magnitudes else np.append(0.0, self._edges) / slack
         return low, high, high

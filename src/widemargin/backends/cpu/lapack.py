@@ -2,7 +2,7 @@
 
 import ctypes
 import functools
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 from numba.extending import get_cython_function_address
@@ -11,7 +11,7 @@ from widemargin.runtime.arrays import Array
 
 
 @functools.cache
-def _routine(name: str, count: int) -> Any:
+def _routine(name: str, count: int) -> Callable[..., None]:
     address = get_cython_function_address("scipy.linalg.cython_lapack", name)
     return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * count)(address)
 
@@ -22,7 +22,9 @@ def on_symmetric(name: str, matrix: Array, *arrays: Array) -> int:
     ``matrix`` is C-ordered float64. LAPACK sees its transpose, and works on the lower triangle of that.
     """
     assert matrix.flags.c_contiguous
-    size, info = np.array([len(matrix)], np.intc), np.zeros(1, np.intc)
-    arguments = np.array([b"L"]), size, matrix, np.maximum(size, 1), *arrays, info
+    size = np.array([len(matrix)], np.intc)
+    stride = np.maximum(size, 1)
+    info = np.zeros(1, np.intc)
+    arguments = np.array([b"L"]), size, matrix, stride, *arrays, info
     _routine(name, len(arguments))(*(argument.ctypes.data for argument in arguments))
     return int(info[0])

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.backends.cpu.simd import Variable, dot, loop, staged, vector_loop
+from widemargin.backends.cpu.simd import Buffer, Field, Value, Variable, dot, end_of_vectors, loop, staged, vector_loop
 from widemargin.runtime.arrays import Array, Matrix, frozen
 from widemargin.runtime.jit import jit
 
-LANES = 4  # matrices of weights are padded to a multiple of this many columns
+LANES = 4  # matrices of weights are padded to a multiple of this many columns, so that a row is whole vectors
+_SUMS_AT_ONCE = 4  # so that each addition need not wait for the last
 
 
 class Csr(NamedTuple):
-    values: Any
-    columns: Any
-    starts: Any
+    values: Field
+    columns: Field
+    starts: Field
 
     @classmethod
     def of(cls, X: Matrix) -> Csr:
@@ -27,13 +28,15 @@ class Csr(NamedTuple):
 
 
 @staged(float)
-def row_dot(X: Any, row: Any, vector: Any) -> Any:
+def row_dot(X: Csr | Buffer, row: Value, vector: Buffer) -> Value:
     """``X`` may be a dense matrix too, here and in `add_row`."""
     if not isinstance(X, Csr):
         return dot(X, row * X.shape[1], vector, X.shape[1])
-    start, stop = X.starts[row], X.starts[row + 1]
-    whole, totals = stop - ((stop - start) & 3), [Variable(vector.constant(0)) for _ in range(4)]
-    for entry in loop(start, whole, 4):  # four sums, so that each addition need not wait for the last
+    start = X.starts[row]
+    stop = X.starts[row + 1]
+    whole = end_of_vectors(start, stop, _SUMS_AT_ONCE)
+    totals = [Variable(vector.constant(0)) for _ in range(_SUMS_AT_ONCE)]
+    for entry in loop(start, whole, _SUMS_AT_ONCE):
         for offset, total in enumerate(totals):
             total.add(X.values[entry + offset] * vector[X.columns[entry + offset]])
     for entry in loop(whole, stop):
@@ -42,7 +45,8 @@ def row_dot(X: Any, row: Any, vector: Any) -> Any:
 
 
 @staged()
-def add_row(X: Any, row: Any, weight: Any, vector: Any, first: Any = None) -> None:
+def add_row(X: Csr | Buffer, row: Value, weight: Value, vector: Buffer, first: Value | None = None) -> None:
+    """Add a weighted row to ``vector``. A sparse row may start from its entry ``first``."""
     if not isinstance(X, Csr):
         for at, lanes in vector_loop(X.shape[1], X.lanes):
             vector.add(at, X.load(row * X.shape[1] + at, lanes) * weight)
@@ -52,13 +56,14 @@ def add_row(X: Any, row: Any, weight: Any, vector: Any, first: Any = None) -> No
 
 
 @staged()
-def prefetch_row(X: Any, row: Any) -> None:
-    for part in (X.values, X.columns) if isinstance(X, Csr) else ():
-        part.prefetch(X.starts[row], X.starts[row + 1])
+def prefetch_row(X: Csr | Buffer, row: Value) -> None:
+    if isinstance(X, Csr):
+        X.values.prefetch(X.starts[row], X.starts[row + 1])
+        X.columns.prefetch(X.starts[row], X.starts[row + 1])
 
 
 @staged()
-def _add_scaled(source: Any, source_row: Any, weight: Any, target: Any, target_row: Any) -> None:
+def _add_scaled(source: Buffer, source_row: Value, weight: Value, target: Buffer, target_row: Value) -> None:
     width = source.shape[1]
     for at in loop(0, width, LANES):
         target.add(target_row * width + at, source.load(source_row * width + at, LANES) * weight)
@@ -98,7 +103,8 @@ def add_moments(X: Csr, weights: Array, out: Array) -> None:
         if weights[row] != 0:
             out[-1, -1] += weights[row]
             for entry in range(X.starts[row], X.starts[row + 1]):
-                weight, line = weights[row] * X.values[entry], out[X.columns[entry]]
+                weight = weights[row] * X.values[entry]
+                line = out[X.columns[entry]]
                 add_row(X, row, weight, line, entry)
                 line[-1] += weight
 

@@ -9,7 +9,9 @@ from widemargin.backends.enclosure import EXP_FLUSHED
 
 _MANTISSA = {32: 23, 64: 52}
 _BIAS = {32: 127, 64: 1023}
-_DEGREE = {32: 5, 64: 10}
+_DEGREE = {32: 5, 64: 10}  # of the polynomial in `_exp_parts`: enough to keep within `enclosure.EXP_ROUNDINGS`
+_TAYLOR_TERMS = 20  # of the series that the polynomial is cut from: exact to float64's rounding
+_TANH_IS_ONE = 25.0  # from here on, even in float64
 
 
 def _exp_parts(x: Value) -> tuple[Value, Value]:
@@ -19,12 +21,14 @@ def _exp_parts(x: Value) -> tuple[Value, Value]:
     x = minimum(x, (_BIAS[bits] + 1) * math.log(2))
     rounded = x.apply("fmuladd", 1 / math.log(2), rounder)
     fraction = x.apply("fmuladd", 1 / math.log(2), rounder - rounded)
-    taylor = Polynomial([math.log(2) ** k / math.factorial(k) for k in range(1, 20)])
+    taylor = Polynomial([math.log(2) ** k / math.factorial(k) for k in range(1, _TAYLOR_TERMS)])
     series = taylor.convert(kind=Chebyshev, domain=(-0.5, 0.5)).cutdeg(_DEGREE[bits])
-    slope = x.like(0)
-    for order, coefficient in enumerate(series.convert(kind=Polynomial).coef[::-1]):
-        slope = slope * fraction + coefficient if order else x.like(coefficient)
-    return (rounded.reinterpreted() << _MANTISSA[bits]).reinterpreted(), slope * fraction
+    highest, *others = reversed(series.convert(kind=Polynomial).coef)
+    slope = x.like(highest)
+    for coefficient in others:
+        slope = slope * fraction + coefficient
+    power_of_two = (rounded.reinterpreted() << _MANTISSA[bits]).reinterpreted()
+    return power_of_two, slope * fraction
 
 
 def exp(x: Value) -> Value:
@@ -33,7 +37,7 @@ def exp(x: Value) -> Value:
 
 
 def tanh(x: Value) -> Value:
-    power, rest = _exp_parts(minimum(abs(x), 25.0) * -2.0)
+    power, rest = _exp_parts(minimum(abs(x), _TANH_IS_ONE) * -2.0)
     less_one = power * rest + (power - 1)  # exp(-2|x|) - 1, without cancellation near zero
     return (less_one / (less_one + 2)).apply("copysign", x)
 
@@ -43,7 +47,9 @@ def sqrt(x: Value) -> Value:
 
 
 def power(x: Value, exponent: int) -> Value:
-    if exponent < 2:
-        return x if exponent else x.like(1)
+    if exponent == 0:
+        return x.like(1)
+    if exponent == 1:
+        return x
     root = power(x, exponent // 2)
     return root * root * x if exponent % 2 else root * root
