@@ -1,41 +1,48 @@
 """Compiled copies that turn a caller's matrix into `Rows`, and rows into a `Panel`."""
 
 import operator
-from typing import Any
 
-from widemargin.backends.cpu.simd import Variable, loop, staged
+from widemargin.backends.cpu.simd import Buffer, Value, Variable, end_of_vectors, loop, staged
 from widemargin.backends.cpu.tiles import Panel, Rows
 from widemargin.runtime.arrays import Array
 from widemargin.runtime.jit import jit
 
+_MOMENT_LANES = 8  # fixed, so that the order of the sums does not depend on the processor
+
 
 @staged(float, float, float)
-def moments(values: Any, start: Any, stop: Any, centre: Any) -> Any:
+def moments(values: Buffer, start: Value, stop: Value, centre: Value) -> list[Value]:
     """The sums of the squares, magnitudes and values of a stretch, about ``centre`` and in float64."""
     double = centre.element
-    whole = stop - ((stop - start) & 7)
-    totals = [Variable(values.constant(0, 8).to(double)) for _ in range(3)]
-    for lanes, bounds in ((8, (start, whole)), (1, (whole, stop))):
-        for at in loop(*bounds, lanes):
+
+    def sums(initial: list[Value], first: Value, last: Value, lanes: int) -> list[Value]:
+        squares, magnitudes, plain = map(Variable, initial)
+        for at in loop(first, last, lanes):
             value = values.load(at, lanes).to(double) - centre
-            totals[0].add(value * value)
-            totals[1].add(abs(value))
-            totals[2].add(value)
-        if lanes > 1:
-            totals = [Variable(total.get().fold(operator.add)) for total in totals]
-    return [total.get() for total in totals]
+            squares.add(value * value)
+            magnitudes.add(abs(value))
+            plain.add(value)
+        return [squares.get(), magnitudes.get(), plain.get()]
+
+    whole = end_of_vectors(start, stop, _MOMENT_LANES)
+    zeros = values.constant(0, _MOMENT_LANES).to(double)
+    by_lane = sums([zeros, zeros, zeros], start, whole, _MOMENT_LANES)
+    return sums([total.fold(operator.add) for total in by_lane], whole, stop, 1)
 
 
 @jit
 def measure(values: Array, starts: Array, norms: Array) -> None:
     for i in range(len(norms)):
-        norms[i, 0], norms[i, 1], _ = moments(values, starts[i], starts[i + 1], 0.0)
+        squares, magnitudes, _ = moments(values, starts[i], starts[i + 1], 0.0)
+        norms[i, 0] = squares
+        norms[i, 1] = magnitudes
 
 
 @jit
 def copy_dense(X: Array, chosen: Array, shift: Array, out: Rows) -> None:
     for i in range(len(chosen)):
-        row, values = chosen[i], out.values[out.starts[i] :]
+        row = chosen[i]
+        values = out.values[out.starts[i] :]
         for column in range(X.shape[1]):
             values[column] = X[row, column] - shift[column]
 
@@ -43,35 +50,46 @@ def copy_dense(X: Array, chosen: Array, shift: Array, out: Rows) -> None:
 @jit
 def count_entries(X: Array, chosen: Array, shift: Array, counts: Array) -> None:
     for i in range(len(chosen)):
-        row, count = chosen[i], 0
+        row = chosen[i]
+        count = 0
         for column in range(X.shape[1]):
-            count += X[row, column] != shift[column]
+            count += 1 if X[row, column] != shift[column] else 0
         counts[i] = count
 
 
 @jit
 def compress_dense(X: Array, chosen: Array, shift: Array, out: Rows) -> None:
-    starts, values, columns = out.starts, out.values, out.columns
+    values = out.values
+    columns = out.columns
     for i in range(len(chosen)):
-        row, at, stop, column = chosen[i], starts[i], starts[i + 1], 0
+        row = chosen[i]
+        at = out.starts[i]
+        stop = out.starts[i + 1]
+        column = 0
         while at < stop:  # write always and advance sometimes: a branch here would be unpredictable
-            values[at], columns[at] = X[row, column] - shift[column], column
-            at += X[row, column] != shift[column]
+            values[at] = X[row, column] - shift[column]
+            columns[at] = column
+            at += int(X[row, column] != shift[column])
             column += 1
 
 
 @jit
 def renumber_sparse(data: Array, indices: Array, indptr: Array, chosen: Array, places: Array, out: Rows) -> None:
-    """Copy CSR rows under new column numbers, head columns from the front and the rest from the back."""
+    """Copy CSR rows under new column numbers, head columns from the front and the rest from the back.
+
+    If ``places`` is empty, the columns keep their numbers.
+    """
     for i in range(len(chosen)):
-        front, back = out.starts[i], out.starts[i + 1] - 1
+        front = out.starts[i]
+        back = out.starts[i + 1] - 1
         for entry in range(indptr[chosen[i]], indptr[chosen[i] + 1]):
-            column = places[indices[entry]]
-            common = column < out.head
-            at = front if common else back
-            out.values[at], out.columns[at] = data[entry], column
-            front += common
-            back -= 1 - common
+            column = places[indices[entry]] if len(places) else indices[entry]
+            in_head = int(column < out.head)  # a number, since a branch on it would be unpredictable
+            at = front if in_head else back
+            out.values[at] = data[entry]
+            out.columns[at] = column
+            front += in_head
+            back -= 1 - in_head
 
 
 @jit
@@ -80,14 +98,22 @@ def find_borders(rows: Rows) -> None:
     for i in range(len(rows.borders)):
         at = rows.starts[i]
         for band in range(bands + 1):
-            first_column, stop = band * rows.head // bands, rows.starts[i + 1]
+            first_column = band * rows.head // bands
+            stop = rows.starts[i + 1]
             while at < stop and rows.columns[at] < first_column:
                 at += 1
             rows.borders[i, band] = at
 
 
+@staged(int)
+def _first_place(lane: Value, head: Value, width: Value) -> Value:
+    """Where a lane's first column is in `Panel.values`. Its others follow at steps of ``width``."""
+    offset = lane & (width - 1)
+    return (lane - offset) * head + offset
+
+
 @staged()
-def _scatter(source: Any, start: Any, count: Any, target: Any, first: Any, stride: Any) -> None:
+def _scatter(source: Buffer, start: Value, count: Value, target: Buffer, first: Value, stride: Value) -> None:
     """Left to itself, LLVM turns this loop into scatter instructions, which are several times slower."""
     for i in loop(0, count):
         target[first + i * stride] = source[start + i]
@@ -95,33 +121,50 @@ def _scatter(source: Any, start: Any, count: Any, target: Any, first: Any, strid
 
 @jit
 def pack_dense(rows: Rows, chosen: Array, lanes: Array, width: int, values: Array, norms: Array) -> None:
-    head, source = rows.head, rows.values
+    head = rows.head
+    source = rows.values
     for i in range(len(chosen)):
-        row, lane = chosen[i], lanes[i]
-        offset = lane & (width - 1)
-        base = (lane - offset) * head + offset
-        norms[0, lane], norms[1, lane] = rows.norms[row, 0], rows.norms[row, 1]
-        _scatter(source, row * head, head, values, base, width)
+        row = chosen[i]
+        lane = lanes[i]
+        norms[0, lane] = rows.norms[row, 0]
+        norms[1, lane] = rows.norms[row, 1]
+        _scatter(source, row * head, head, values, _first_place(lane, head, width), width)
 
 
 @jit
-def pack_sparse(rows: Rows, chosen: Array, lanes: Array, width: int, panel: Panel) -> None:
-    head, ends = rows.head, panel.tail_starts
+def pack_heads(rows: Rows, chosen: Array, lanes: Array, width: int, panel: Panel) -> None:
+    """Pack the heads of sparse rows, and count each tail column's entries in ``panel.tail_starts``."""
+    head = rows.head
+    counts = panel.tail_starts
     for i in range(len(chosen)):
-        row, lane = chosen[i], lanes[i]
-        offset = lane & (width - 1)
-        base = (lane - offset) * head + offset
-        panel.norms[0, lane], panel.norms[1, lane] = rows.norms[row, 0], rows.norms[row, 1]
+        row = chosen[i]
+        lane = lanes[i]
+        first = _first_place(lane, head, width)
+        panel.norms[0, lane] = rows.norms[row, 0]
+        panel.norms[1, lane] = rows.norms[row, 1]
         for entry in range(rows.starts[row], rows.borders[row, -1]):
-            panel.values[base + rows.columns[entry] * width] = rows.values[entry]
+            panel.values[first + rows.columns[entry] * width] = rows.values[entry]
         for entry in range(rows.borders[row, -1], rows.starts[row + 1]):
-            ends[rows.columns[entry] - head] += 1
+            counts[rows.columns[entry] - head] += 1
+
+
+@jit
+def running_totals(counts: Array) -> None:
+    """Turn the length of each list into its end, in place."""
     total = 0
-    for column in range(len(ends)):
-        total += ends[column]
-        ends[column] = total
-    for i in range(len(chosen)):  # filling each list from its end turns the ends into starts
-        for entry in range(rows.borders[chosen[i], -1], rows.starts[chosen[i] + 1]):
-            column = rows.columns[entry] - head
+    for i in range(len(counts)):
+        total += counts[i]
+        counts[i] = total
+
+
+@jit
+def index_tails(rows: Rows, chosen: Array, lanes: Array, panel: Panel) -> None:
+    """Fill each tail column's list from its end, which turns ``panel.tail_starts`` from ends into starts."""
+    ends = panel.tail_starts
+    for i in range(len(chosen)):
+        row = chosen[i]
+        for entry in range(rows.borders[row, -1], rows.starts[row + 1]):
+            column = rows.columns[entry] - rows.head
             ends[column] -= 1
-            panel.tail_lanes[ends[column]], panel.tail_values[ends[column]] = lanes[i], rows.values[entry]
+            panel.tail_lanes[ends[column]] = lanes[i]
+            panel.tail_values[ends[column]] = rows.values[entry]
