@@ -11,12 +11,14 @@ import scipy.sparse as sp
 from widemargin.backends.formula import Pair
 from widemargin.kernels.base import Kernel
 from widemargin.runtime.arrays import Array, Matrix
+from widemargin.runtime.matrices import in_columns
 
-_BLOCK_ENTRIES = 1 << 20
+_BLOCK_ENTRIES = 1 << 20  # 8 MB of float64 in each temporary array
 # A dot product may be off by this share of its rows' lengths, and a value by this share of the largest. Both are
 # far above float64's rounding, and far below float32's.
 _DOT_SLACK = 1e-12
 _VALUE_SLACK = 1e-8
+_UNDERFLOW_SLACK = 1e-250  # the tiles flush the smallest exponentials to zero
 
 
 class _Values(np.ndarray):
@@ -36,15 +38,20 @@ class _Pairs:
     """The primitives between one row ``x`` and many, each summed feature by feature."""
 
     def __init__(self, x: Matrix, Z: Matrix) -> None:
-        x, Z = x.astype(np.float64), Z.astype(np.float64)
+        x = x.astype(np.float64)
+        Z = Z.astype(np.float64)
         if sp.issparse(x) or sp.issparse(Z):
-            x, Z = sp.csr_array(x), sp.csr_array(Z)
+            x = sp.csr_array(x).sorted_indices()
+            Z = sp.csr_array(Z)
             # Where x is zero, each distance adds only the size of z's own entry.
-            self._rest = sp.csr_array((Z.data * ~np.isin(Z.indices, x.indices), Z.indices, Z.indptr), Z.shape)
-            self._x, self._Z = x.data, Z[:, x.indices].toarray()
+            rest = np.where(np.isin(Z.indices, x.indices), 0.0, Z.data)
+            self._rest = sp.csr_array((rest, Z.indices, Z.indptr), Z.shape)
+            self._x = x.data
+            self._Z = in_columns(Z, x.indices).toarray()
         else:
             self._rest = np.zeros((len(Z), 0))
-            self._x, self._Z = x[0], Z
+            self._x = x[0]
+            self._Z = Z
         self.dot = (self._Z @ self._x).view(_Values)
 
     @functools.cached_property
@@ -67,7 +74,8 @@ class _Pairs:
 
 def reference_values(kernel: Kernel, x: Matrix, Z: Matrix) -> tuple[Array, Array]:
     """The values between the one row of ``x`` and each of ``Z``, and how far a correct result may be from each."""
-    values, nudged = np.empty((2, Z.shape[0]))
+    values = np.empty(Z.shape[0])
+    nudged = np.empty(Z.shape[0])
     step = 1 + _BLOCK_ENTRIES // (1 + max(x.size, Z.size // Z.shape[0]))
     for first in range(0, Z.shape[0], step):
         pairs = _Pairs(x, Z[first : first + step])
@@ -76,4 +84,4 @@ def reference_values(kernel: Kernel, x: Matrix, Z: Matrix) -> tuple[Array, Array
         nudged[first : first + step] = kernel.formula(cast(Pair, pairs))
     own = np.abs(np.asarray(kernel.formula(cast(Pair, _Pairs(x, x)))))
     largest = max(np.abs(values).max(), own.max() if np.isfinite(own).all() else 0.0)
-    return values, np.abs(nudged - values) + _VALUE_SLACK * largest + 1e-250
+    return values, np.abs(nudged - values) + _VALUE_SLACK * largest + _UNDERFLOW_SLACK
