@@ -5,7 +5,19 @@ from types import ModuleType
 
 
 class NotSeparableError(ValueError):
-    """A hard margin was asked for, but no boundary separates the classes."""
+    """A hard margin was asked for, but no boundary separates the classes.
+
+    It is a ``ValueError``. A finite ``C`` gives a soft margin, which always exists.
+
+    Examples
+    --------
+    >>> from widemargin import SVC, NotSeparableError
+    >>> try:
+    ...     SVC(kernel="linear", C=float("inf")).fit([[0.0], [1.0], [2.0]], [0, 1, 0])
+    ... except NotSeparableError:
+    ...     print("no threshold parts these classes")
+    no threshold parts these classes
+    """
 
 
 class InvalidKernelError(ValueError):
@@ -22,6 +34,7 @@ class MissingExtraError(ImportError):
 
 
 def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional package, or say which extra installs it."""
     try:
         return import_module(module)
     except ImportError as error:

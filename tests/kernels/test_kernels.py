@@ -122,3 +122,12 @@ def test_a_failed_check_has_a_witness():
     result = check_kernel(skewed)
     assert (result.is_valid, result.is_symmetric) == (False, False)
     assert (skewed @ result.witness != skewed.T @ result.witness).any()
+
+
+def test_the_map_checks_the_names_that_it_is_given():
+    lift = FeatureMap(Linear()).fit([[1.0, 2.0]])
+    assert list(lift.get_feature_names_out(["a", "b"])) == ["a", "b"]
+    with pytest.raises(ValueError, match="should have length equal"):
+        lift.get_feature_names_out(["a"])
+    with pytest.raises(ValueError, match="not equal to feature_names_in_"):
+        lift.fit(pd.DataFrame({"a": [1.0], "b": [2.0]})).get_feature_names_out(["b", "a"])
