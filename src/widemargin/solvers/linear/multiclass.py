@@ -1,58 +1,80 @@
-"""The losses that score all classes at once. Both have ``beta = cost * (own class - p)`` for a distribution p."""
+"""The losses that score all classes at once. Both have ``beta = cost * (own class - p)`` for a distribution p.
+
+In the compiled functions ``shares`` are in proportion to p, and a ``stiffness`` of 0 means the softmax.
+"""
 
 from __future__ import annotations
 
 from abc import abstractmethod
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 from scipy.special import entr
 
 from widemargin import losses
+from widemargin.gram.bands import bands
 from widemargin.runtime.arrays import Array
 from widemargin.runtime.jit import jit
-from widemargin.solvers.linear.loss import Loss, Response
+from widemargin.runtime.threads import checkpoint
+from widemargin.solvers.linear.loss import TINY, Derivatives, Loss
+
+_FIRST_STIFFNESS = 0.5  # at scores of zero every class then has a share, and so curvature
+_SINGULAR = 1e-13  # of the largest singular value: the flows always have one that is zero but for rounding
+_MOST_IMBALANCE = 1e-10  # of the largest flow: more is not rounding, and would void the dual bound
 
 
 @jit
-def _fill_response(shares: Array, codes: Array, costs: Array, sharpness: float, response: Any) -> None:
-    """``sharpness`` is 0 for the softmax, whose ``shares`` need not yet sum to 1."""
-    beta, diagonal, coupling = response
+def _fill_derivatives(
+    shares: Array, codes: Array, costs: Array, stiffness: float, beta: Array, diagonal: Array, coupling: Array
+) -> None:
     for row in range(len(shares)):
-        own, cost, others, ties = codes[row], costs[row], 0.0, 0
+        own = codes[row]
+        cost = costs[row]
+        others = 0.0
+        ties = 0
         for c in range(shares.shape[1]):
-            others += shares[row, c] * (c != own)
-            ties += shares[row, c] > 0
+            others += shares[row, c] if c != own else 0.0
+            ties += 1 if shares[row, c] > 0 else 0
         scale = 1 / (others + shares[row, own])
-        stiffness = cost * sharpness * (ties > 1) if sharpness else cost
-        root = np.sqrt(stiffness / ties if sharpness else stiffness)
+        if stiffness:
+            curvature = cost * stiffness if ties > 1 else 0.0
+            root = np.sqrt(curvature / ties)
+        else:
+            curvature = cost
+            root = np.sqrt(cost)
         for c in range(shares.shape[1]):
-            weight = np.float64(shares[row, c] > 0) if sharpness else shares[row, c] * scale
-            beta[row, c], diagonal[row, c], coupling[row, c] = (
-                -cost * scale * shares[row, c],
-                stiffness * weight,
-                root * weight,
-            )
+            share = shares[row, c]
+            weight = (1.0 if share > 0 else 0.0) if stiffness else share * scale
+            beta[row, c] = -cost * scale * share
+            diagonal[row, c] = curvature * weight
+            coupling[row, c] = root * weight
         beta[row, own] = cost * scale * others  # exact even where its own share is nearly 1
 
 
 @jit
-def _derivatives(shares: Array, codes: Array, costs: Array, sharpness: float, change: Array) -> tuple[float, float]:
+def _along(shares: Array, codes: Array, costs: Array, stiffness: float, change: Array) -> tuple[float, float]:
     slope = curvature = 0.0
     for row in range(len(shares)):
-        total = mean = count = first = second = 0.0
+        total_share = shared_lead = 0.0
+        total_weight = first_moment = second_moment = 0.0
         for c in range(shares.shape[1]):
-            share, lead = shares[row, c], change[row, c] - change[row, codes[row]]
-            weight = np.float64(share > 0) if sharpness else share
-            total, mean = total + share, mean + share * lead
-            count, first, second = count + weight, first + weight * lead, second + weight * lead * lead
-        slope += costs[row] * mean / total
-        curvature += costs[row] * (sharpness if sharpness else 1 / total) * (second - first * first / count)
+            share = shares[row, c]
+            lead = change[row, c] - change[row, codes[row]]
+            weight = (1.0 if share > 0 else 0.0) if stiffness else share
+            total_share += share
+            shared_lead += share * lead
+            total_weight += weight
+            first_moment += weight * lead
+            second_moment += weight * lead * lead
+        scatter = second_moment - first_moment * first_moment / total_weight
+        slope += costs[row] * shared_lead / total_share
+        curvature += costs[row] * (stiffness if stiffness else 1 / total_share) * scatter
     return slope, curvature
 
 
 @jit
 def _below_the_top(points: Array) -> None:
+    """Subtract from each row its largest entry."""
     for point in points:
         top = point[0]
         for value in point:
@@ -62,72 +84,112 @@ def _below_the_top(points: Array) -> None:
 
 
 class _Joint(Loss):
-    sharpness = 0.0
+    stiffness = 0.0
 
     def __init__(self, codes: Array, costs: Array, classes: int) -> None:
-        self.codes, self.costs, self.outputs = codes, costs, classes
-        self.own = np.arange(len(codes)), codes
+        self.codes = codes
+        self.costs = costs
+        self.outputs = classes
+        self._places = np.arange(len(codes))
+        self._bands = list(bands(len(codes), classes))
 
     @abstractmethod
-    def _distribute(self, scores: Array) -> Array:
-        """Turn scores, in place, into numbers in proportion to p."""
+    def _distribute(self, scores: Array, band: slice) -> Array:
+        """Turn a band's scores, in place, into numbers in proportion to p."""
 
-    def respond(self, scores: Array) -> Response:
-        response = Response(*np.empty((3, *scores.shape)))
-        _fill_response(self._distribute(scores.copy()), self.codes, self.costs, self.sharpness, response)
-        return response
+    def _own(self, band: slice) -> tuple[Array, Array]:
+        """The index of each row's own class, in an array that holds only the rows of ``band``."""
+        return self._places[: band.stop - band.start], self.codes[band]
+
+    def _total(self, each: Callable[[slice], Array]) -> float:
+        """The sum of each row's cost times a number, which is computed a band at a time."""
+        total = 0.0
+        for band in self._bands:
+            checkpoint()
+            total += float(self.costs[band] @ each(band))
+        return total
+
+    def derivatives(self, scores: Array) -> Derivatives:
+        beta, diagonal, coupling = np.empty((3, *scores.shape))
+        for band in self._bands:
+            checkpoint()
+            shares = self._distribute(scores[band].copy(), band)
+            _fill_derivatives(
+                shares, self.codes[band], self.costs[band], self.stiffness, beta[band], diagonal[band], coupling[band]
+            )
+        return Derivatives(beta, diagonal, coupling)
 
     def along(self, scores: Array, change: Array, length: float) -> tuple[float, float]:
-        moved = length * change
-        moved += scores
-        return _derivatives(self._distribute(moved), self.codes, self.costs, self.sharpness, change)
+        slope = curvature = 0.0
+        for band in self._bands:
+            checkpoint()
+            step = change[band]
+            moved = length * step
+            moved += scores[band]
+            shares = self._distribute(moved, band)
+            more_slope, more_curvature = _along(shares, self.codes[band], self.costs[band], self.stiffness, step)
+            slope += more_slope
+            curvature += more_curvature
+        return slope, curvature
 
-    def _shares(self, beta: Array) -> Array:
-        shares = beta / -np.maximum(self.costs, 1e-300)[:, None]
-        shares[self.own] += 1
-        return shares.clip(min=0)
+    def _shares(self, beta: Array, band: slice) -> Array:
+        """The distribution p that gives a band of ``beta``."""
+        shares = beta[band] / -np.maximum(self.costs[band], TINY)[:, None]
+        shares[self._own(band)] += 1
+        return np.maximum(shares, 0, out=shares)
 
     def balanced(self, beta: Array) -> Array:
         """Scale each class's rows so that what flows into each class equals what flows out."""
-        flows = np.array([np.bincount(self.codes, column, self.outputs) for column in beta.T])
-        scales = (1 - np.linalg.lstsq(flows, flows.sum(axis=1), rcond=1e-13)[0]).clip(min=0)
+        flows = np.zeros((self.outputs, self.outputs))
+        for band in self._bands:
+            checkpoint()
+            flows += [np.bincount(self.codes[band], column, self.outputs) for column in beta[band].T]
+        excess = np.linalg.lstsq(flows, flows.sum(axis=1), rcond=_SINGULAR)[0]
+        scales = (1 - excess).clip(min=0)
         scales /= max(1.0, scales.max())
-        if np.abs(flows @ scales).max() > 1e-10 * np.abs(flows).max():
+        if np.abs(flows @ scales).max() > _MOST_IMBALANCE * np.abs(flows).max():
             scales[:] = 0
         return beta * scales[self.codes, None]
 
 
 class Softmax(_Joint):
     def value(self, scores: Array) -> float:
-        lead = scores - scores[self.own][:, None]
-        top = lead.max(axis=1)
-        others = np.exp(lead - top[:, None])
-        others[self.own] = np.expm1(-top)
-        return float(self.costs @ (top + np.log1p(others.sum(axis=1))))
+        def log_loss(band: slice) -> Array:
+            own = self._own(band)
+            lead = scores[band] - scores[band][own][:, None]
+            top = lead.max(axis=1)
+            terms = np.exp(lead - top[:, None])
+            terms[own] = np.expm1(-top)  # with log1p, this keeps the digits of a tiny loss
+            return top + np.log1p(terms.sum(axis=1))
+
+        return self._total(log_loss)
 
     def dual_value(self, beta: Array) -> float:
-        return float(self.costs @ entr(self._shares(beta)).sum(axis=1))
+        return self._total(lambda band: entr(self._shares(beta, band)).sum(axis=1))
 
-    def _distribute(self, scores: Array) -> Array:
+    def _distribute(self, scores: Array, band: slice) -> Array:
         _below_the_top(scores)
         return np.exp(scores, out=scores)
 
 
 @jit
 def _project_onto_simplex(points: Array) -> None:
-    """Each row's largest entry must be 0. Each pass drops the entries below the level, and raises it."""
+    """Each row's largest entry must be 0. Each pass drops the entries below the threshold, and raises it."""
     for point in points:
-        level, count = -1.0, len(point) + 1
+        threshold = -1.0
+        count = len(point) + 1
         while count > 1:
-            total, above = 0.0, 0
+            total = 0.0
+            above = 0
             for value in point:
-                total += value if value > level else 0.0
-                above += value > level
+                total += value if value > threshold else 0.0
+                above += 1 if value > threshold else 0
             if above >= count or above == 0:
                 break
-            level, count = (total - 1) / above, above
+            threshold = (total - 1) / above
+            count = above
         for i in range(len(point)):
-            point[i] = point[i] - level if point[i] > level else 0.0
+            point[i] = point[i] - threshold if point[i] > threshold else 0.0
 
 
 class CrammerSinger(_Joint):
@@ -137,32 +199,44 @@ class CrammerSinger(_Joint):
 
     def __init__(self, codes: Array, costs: Array, classes: int) -> None:
         super().__init__(codes, costs, classes)
-        self.centre, self.sharpness = self._shares(np.zeros((len(codes), classes))), 0.5
+        self.stiffness = _FIRST_STIFFNESS
+        self.centre = np.zeros((len(codes), classes))  # as a distribution
+        self.centre[self._places, codes] = 1
+
+    def _band_margins(self, scores: Array, band: slice) -> Array:
+        own = self._own(band)
+        rivals = scores[band].copy()
+        rivals[own] = -np.inf
+        return scores[band][own] - rivals.max(axis=1)
 
     def margins(self, scores: Array) -> Array:
-        rivals = scores.copy()
-        rivals[self.own] = -np.inf
-        return scores[self.own] - rivals.max(axis=1)
+        return np.concatenate([self._band_margins(scores, band) for band in bands(*scores.shape)])
 
     def hinge_at(self, costs: Array) -> Loss:
         return CrammerSinger(self.codes, costs, self.outputs)
 
     def value(self, scores: Array) -> float:
-        return float(self.costs @ losses.hinge(self.margins(scores)))
+        return self._total(lambda band: losses.hinge(self._band_margins(scores, band)))
 
     def dual_value(self, beta: Array) -> float:
-        return float(beta[self.own].sum())
+        return float(beta[self._places, self.codes].sum())
 
-    def _distribute(self, scores: Array) -> Array:
-        scores[self.own] -= 1
-        scores *= self.sharpness
-        scores += self.centre
+    def _distribute(self, scores: Array, band: slice) -> Array:
+        scores[self._own(band)] -= 1
+        scores *= self.stiffness
+        scores += self.centre[band]
         _below_the_top(scores)
         _project_onto_simplex(scores)
         return scores
 
     def movement(self, beta: Array) -> float:
-        return float(self.costs @ np.square(self._shares(beta) - self.centre).sum(axis=1)) / self.sharpness
+        def squared_distance(band: slice) -> Array:
+            return np.square(self._shares(beta, band) - self.centre[band]).sum(axis=1)
+
+        return self._total(squared_distance) / self.stiffness
 
     def recentre(self, beta: Array, tightening: float) -> None:
-        self.centre, self.sharpness = self._shares(beta), self.sharpness * tightening
+        for band in self._bands:
+            checkpoint()
+            self.centre[band] = self._shares(beta, band)
+        self.stiffness *= tightening

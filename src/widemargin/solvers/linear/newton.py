@@ -1,231 +1,286 @@
 """Newton's method with an exact line search, inside an augmented Lagrangian for whatever has a kink.
 
 Newton steps do not care how the features are scaled. The L1 penalty is one more loss with a kink, on the
-weights themselves. The method is that of Li, Sun and Toh (2018) for the lasso.
+weights themselves. The method is that of Li, Sun and Toh (2018) for the lasso. A *round* minimises one augmented
+Lagrangian, and the *decrement* is Newton's: twice the gain that the quadratic model promises.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
+from widemargin.runtime.arrays import Array
 from widemargin.runtime.control import Control
-from widemargin.solvers.linear.loss import Piecewise, Response
-from widemargin.solvers.linear.problem import LinearProblem, LinearSolution, relative_gap
+from widemargin.runtime.threads import checkpoint
+from widemargin.solvers.line_search import line_search
+from widemargin.solvers.linear.incumbent import Incumbent
+from widemargin.solvers.linear.loss import Piecewise
+from widemargin.solvers.linear.problem import LinearProblem, relative_gap
 from widemargin.solvers.linear.system import NewtonSystem
 
-_TIGHTENING = 2.5
+# The rounds.
+PROGRESS = 0.9  # a round that leaves more than this share of the gap has made none
+_TIGHTENING = 2.5  # a stiffer round gains more, and takes more steps
+_GENTLE_TIGHTENING = 1.5  # after a round that was already hard
+_STEPS_OF_A_HARD_ROUND = 15
+_MOST_TIGHTENING = 1e8  # in all: beyond it the Hessian is too ill-conditioned for float64
 _SETTLED = 0.05  # a round ends when a step gains less than this share of the multipliers' movement
-_MOST_TIGHTENING = 1e8
-_MOST_STEPS_PER_ROUND = 300
-_MOST_IDLE_ROUNDS = 10
-_MOST_TRIALS = 200  # of a line search: enough to halve its bracket down to float64's last digit
-_FLAT = 0.05  # a line search ends where the slope is this share of the first
+_MOST_STEPS_PER_ROUND = 300  # a round that needs more is crawling at the limit of float64
+_MOST_IDLE_ROUNDS = 10  # the gap is not monotone, so a few prove nothing
 
+# Decrements, as shares of the objective.
+_SMALL_DECREMENT = 1e-9  # the steps may have ended, whatever an estimate of the gap says
+_ROUNDING_DECREMENT = 1e-15  # too small to change the objective
 
-def line_search(derivatives: Callable[[float], tuple[float, float]], first_slope: float) -> float:
-    """Find the minimum of a convex function of the step length, from its first two derivatives.
+# The Newton system.
+_LOOSEST_ACCURACY = 0.2  # of conjugate gradients: far from the optimum a rough direction will do
+_TIGHTEST_ACCURACY = 0.02  # near it, another Newton step is cheaper than more accuracy
+_LEAST_L2 = 1e-200  # keeps the system invertible without a penalty
+_LEAST_CURVATURE = 1e-100  # the same for the intercept, and for the L1 term of an empty column
+_JOINT_INTERCEPT_DAMPING = 1e-9  # of the total curvature: moving all classes' intercepts together has none
 
-    A row far larger than the rest puts a wall in the way, which Newton's guesses approach only slowly. So the
-    bracket is halved whenever they fail to do that.
-    """
-    low, low_slope = 0.0, first_slope
-    high = high_slope = width_before = width_before_that = math.inf
-    length = 1.0
-    for _ in range(_MOST_TRIALS):
-        slope, curvature = derivatives(length)
-        if abs(slope) <= -_FLAT * first_slope:
-            return length
-        if slope < 0:
-            low, low_slope = length, slope
-        else:
-            high, high_slope = length, slope
-        width = high - low
-        if width <= 1e-15 * low:
-            break
-        guess = length - slope / curvature if curvature > 0 else math.nan
-        if high == math.inf:
-            length = min(guess, 4 * length) if guess > length else 4 * length
-        elif width > width_before_that / 2:
-            length = low + width / 2
-        elif low < guess < high:
-            length = guess
-        else:
-            share = low_slope / (low_slope - high_slope) if math.isfinite(high_slope) else 0.0
-            length = low + width * min(max(share, 0.01), 0.9)
-        width_before_that, width_before = width_before, width
-    # Short of the wall the next step would not feel it, and would be this one again. So end on it, if that is safe.
-    return high if (high - low) * high_slope < -first_slope * low else low
+# With no L2 term, a weight that the data hardly feels would race to its kink and cut every step short. So the L1
+# term lends it curvature, more after a short step and less after a long one, as in Levenberg and Marquardt's method.
+_FIRST_DAMPING = 1e-3
+_LEAST_DAMPING = 1e-14
+_SHORT_STEP = 0.3
+_LONG_STEP = 0.7
+_DAMPING_GROWTH = 3
+_DAMPING_DECAY = 5
+_FIRST_L1_STIFFNESS = 30  # smooths the kink over a change of weight that moves the scores by about 1 / 30
+
+_ESTIMATE_MARGIN = 10  # the gradient's bound on the gap is loose, so the proof is tried this early
+_NEGLIGIBLE_LOSS = 1e-10  # of the total cost: with no penalty, separable data approach 0 and never reach it
+_HARD_MARGIN_SHARE = 1e-6  # of C: coefficients below it are lost in the rounding of the margins
 
 
 class Newton:
-    def __init__(self, problem: LinearProblem, best: LinearSolution, control: Control) -> None:
-        self.problem, self.best, self.control = problem, best, control
+    def __init__(self, problem: LinearProblem, best: Incumbent, control: Control) -> None:
+        loss = problem.loss
+        self.problem = problem
+        self.best = best
+        self.control = control
         self.system = NewtonSystem(problem, control)
         self.theta = best.theta.copy()
         self.scores = problem.scores(self.theta)
-        self.response = problem.loss.respond(self.scores)
-        self.pull = problem.pull(self.response.beta)
-        self.tightened, self.decrement, self.damping = 1.0, math.inf, 1e-3
-        self.sufficient_cost = 0.0
-        self.least_cost = float(np.min(problem.loss.costs, where=problem.loss.costs > 0, initial=np.inf))
-        self.lasso = self._lasso() if problem.l1 else None
-        self.is_smooth = problem.loss.is_smooth and not self.lasso
+        self.derivatives = loss.derivatives(self.scores)
+        self.loss_descent = problem.pull(self.derivatives.beta)  # minus the loss's gradient
         self.objective = problem.primal(self.theta, self.scores)
-        self.negligible = 0.0 if problem.l2 or problem.l1 else 1e-10 * float(problem.loss.costs.sum())
-        # Without curvature in some row, the intercept's step would be infinite.
-        self.penalty = np.full((len(self.theta), 1), problem.l2 or 1e-200)
-        self.penalty[-1] = (1e-12 if problem.loss.is_smooth else 1e-6) * problem.loss.costs.mean() * isinstance(
-            problem.loss, Piecewise
-        ) + 1e-100
+        self.decrement = math.inf
+        self.tightened = 1.0
+        self.damping = _FIRST_DAMPING
+        self.least_cost = float(np.min(loss.costs, where=loss.costs > 0, initial=np.inf))
+        self.lasso = self._first_lasso() if problem.l1 else None
+        self.is_smooth = loss.is_smooth and self.lasso is None
+        self.penalty = np.full((len(self.theta), 1), problem.l2 or _LEAST_L2)
+        self.penalty[-1] = loss.intercept_damping() + _LEAST_CURVATURE
 
-    def _lasso(self) -> Piecewise:
-        problem, weights = self.problem, self.theta[:-1].ravel()
-        lasso = Piecewise(np.zeros(len(weights)), np.full(len(weights), problem.l1), 0.0)
-        # At first the kink is smoothed over a change of weight that moves the scores by about 1 / 30.
+    def _first_lasso(self) -> Piecewise:
+        """The L1 penalty, as an absolute loss on the weights."""
+        problem = self.problem
+        l1 = problem.l1
+        weights = self.theta[:-1].ravel()
+        lasso = Piecewise(np.zeros(len(weights)), np.full(len(weights), l1), 0.0)
         shares = problem.loss.costs[:, None] / problem.loss.costs.sum()
-        sizes = np.sqrt(problem.design.squares_times(shares)).repeat(problem.loss.outputs)
-        lasso.stiffness[:] = 30 * problem.l1 * sizes + 1e-100
-        lasso.centre[:] = np.where(
-            weights != 0,
-            -np.sign(weights) * problem.l1,
-            (-self.pull[:-1].ravel()).clip(-problem.l1, problem.l1) * weights.any(),
-        )
+        feature_sizes = np.sqrt(problem.design.squares_times(shares)).repeat(problem.loss.outputs)
+        lasso.stiffness[:] = _FIRST_L1_STIFFNESS * l1 * feature_sizes + _LEAST_CURVATURE
+        if weights.any():  # a warm start: take the multipliers that it would have if it were optimal
+            gradient = -self.loss_descent[:-1].ravel()
+            lasso.centre[:] = np.where(weights != 0, -np.sign(weights) * l1, gradient.clip(-l1, l1))
         return lasso
 
     def run(self, aim: float) -> None:
         """Improve ``best`` until its relative gap is within ``aim``, or no more can be done."""
-        best, idle, record = self.best, 0, math.inf
-        while not (best.status or idle >= _MOST_IDLE_ROUNDS):
-            steps = self._round() if best.iterations < self.control.limits.max_iter else 0
-            if self.sufficient_cost:
-                return self._finish_as_hard_margin(aim)
-            gap = self._assess(aim, thorough=idle > 0 or not steps or self.control.limits.seconds_left < 0)
-            best.iterations += steps > 0
-            best.history.append((best.iterations, gap))
+        best = self.best
+        least_gap = math.inf
+        idle = 0
+        while idle < _MOST_IDLE_ROUNDS:
+            best.limit = self.control.limits.reached(best.iterations)
+            if best.limit:
+                break
+            steps, sufficient_cost = self._round()
+            best.iterations += 1
+            if sufficient_cost is not None:
+                self._finish_as_hard_margin(sufficient_cost, aim)
+                return
+            gap = self._assess() if idle else self._estimate_or_assess(aim)
+            best.history[best.iterations] = gap
             self.control.report_error(gap, "relative gap")
             if best.gap <= aim:
                 return
-            if not steps or self.control.limits.seconds_left < 0:
-                best.status = "max_time" if steps else "max_iter"
-            progress = gap < 0.9 * record or (self.decrement > 1e-9 * self.objective and steps < _MOST_STEPS_PER_ROUND)
-            idle, record = 0 if progress else idle + 1, min(gap, record)
-            self._recentre(1.0 if idle else _TIGHTENING if steps < 15 else 1.5)
-        self._assess(aim, thorough=True)
+            is_still_moving = self._has_large_decrement() and steps < _MOST_STEPS_PER_ROUND
+            if gap < PROGRESS * least_gap or is_still_moving:
+                idle = 0
+                self._recentre(_TIGHTENING if steps < _STEPS_OF_A_HARD_ROUND else _GENTLE_TIGHTENING)
+            else:
+                idle += 1
+                self._recentre(1.0)
+            least_gap = min(gap, least_gap)
+        self._assess()
 
-    def _round(self) -> int:
-        steps = 0
-        while steps < _MOST_STEPS_PER_ROUND:
-            steps += 1
+    def _has_large_decrement(self) -> bool:
+        return self.decrement > _SMALL_DECREMENT * self.objective
+
+    def _round(self) -> tuple[int, float | None]:
+        """Return the steps taken, and a smaller C with the same optimum if one came to light."""
+        for steps in range(1, _MOST_STEPS_PER_ROUND + 1):
             self._step()
-            if self._is_cost_excessive() or self.is_smooth or self.control.limits.seconds_left < 0:
-                break
-            movement = self.problem.loss.movement(self.response.beta)
-            movement += self.lasso.movement(self._lasso_response().beta) if self.lasso else 0.0
-            if self.decrement <= _SETTLED * movement or self.decrement < 1e-15 * self.objective:
+            sufficient_cost = self._sufficient_cost()
+            if sufficient_cost is not None:
+                return steps, sufficient_cost
+            if self.is_smooth or self.control.limits.seconds_left <= 0 or self._is_settled():
                 break
             self.control.progress.report(0.0)
-        return steps
+        return steps, None
 
-    def _is_cost_excessive(self) -> bool:
-        """Whether C is so large that the margin is a hard one. Any separating ``|w|^2`` bounds the coefficients."""
-        problem, weights = self.problem, self.theta[:-1]
-        limit = min(1e-6, self.control.tol / 10) * self.least_cost
+    def _is_settled(self) -> bool:
+        movement = self.problem.loss.movement(self.derivatives.beta)
+        if self.lasso:
+            movement += self.lasso.movement(self.lasso.derivatives(self.theta[:-1]).beta)
+        return self.decrement <= _SETTLED * movement or self.decrement < _ROUNDING_DECREMENT * self.objective
+
+    def _sufficient_cost(self) -> float | None:
+        """A smaller C, if ours is so large that the margin is hard. Any separating ``|w|^2`` bounds ``beta``."""
+        problem = self.problem
+        weights = self.theta[:-1]
+        limit = min(_HARD_MARGIN_SHARE, self.control.tol / 10) * self.least_cost
         if problem.l1 or not np.vdot(weights, weights) < limit:
-            return False
+            return None
         theta = problem.separating(self.theta, self.scores)
-        size = math.inf if theta is None else problem.l2 * float(np.vdot(theta[:-1], theta[:-1]))
-        self.sufficient_cost = 2 * size if size < limit else 0.0
-        return size < limit
+        if theta is None:
+            return None
+        bound = problem.l2 * float(np.vdot(theta[:-1], theta[:-1]))
+        return 2 * bound if 0 < bound < limit else None
 
-    def _finish_as_hard_margin(self, aim: float) -> None:
+    def _finish_as_hard_margin(self, cost: float, aim: float) -> None:
         """A smaller C has the same optimum, and does not lose the coefficients in the rounding of the margins."""
-        problem, best = self.problem, self.best
-        milder = replace(problem, loss=problem.loss.hinge_at(self.sufficient_cost * (problem.loss.costs > 0)))
-        found = LinearSolution(self.theta, best.beta, iterations=best.iterations + 1, history=best.history)
-        Newton(milder, found, self.control).run(aim / 10)
+        problem = self.problem
+        best = self.best
+        milder = replace(problem, loss=problem.loss.hinge_at(np.where(problem.loss.costs > 0, cost, 0.0)))
+        found = Incumbent(self.theta, best.beta, iterations=best.iterations, history=best.history)
+        try:
+            Newton(milder, found, self.control).run(aim / 10)  # scaling it to separate will lose some of that
+        finally:  # also when the time runs out, so that its steps are kept
+            best.note_step(*found.latest)
+            best.iterations = found.iterations
+            best.limit = found.limit
         theta = problem.separating(found.theta, problem.scores(found.theta))
-        theta = found.theta if theta is None else theta
+        if theta is None:
+            theta = found.theta
         best.offer(theta, problem.primal(theta, problem.scores(theta)), found.beta, problem.dual(found.beta))
-        best.status, best.iterations = found.status, found.iterations
 
-    def _lasso_response(self) -> Response:
-        assert self.lasso
-        return self.lasso.respond(self.theta[:-1])
-
-    def _respond(self) -> None:
-        before, self.response = self.response.beta, self.problem.loss.respond(self.scores)
-        if isinstance(self.problem.loss, Piecewise) and not self.problem.loss.is_smooth:
-            self.pull += self.problem.pull(self.response.beta - before)  # most rows stay at their bounds
+    def _update_derivatives(self) -> None:
+        problem = self.problem
+        before = self.derivatives.beta
+        self.derivatives = problem.loss.derivatives(self.scores)
+        if problem.loss.has_bounded_rows:
+            self.loss_descent += problem.pull(self.derivatives.beta - before)  # which skips the zeros
         else:
-            self.pull = self.problem.pull(self.response.beta)
+            self.loss_descent = problem.pull(self.derivatives.beta)
 
     def _step(self) -> None:
-        problem, weights, penalty = self.problem, self.theta[:-1], self.penalty
-        if problem.loss.outputs > 1:  # moving all classes' intercepts together has no curvature
-            penalty[-1] = 1e-9 * (float(self.response.own_curvature().sum()) or problem.loss.costs.sum())
-        descent = self.pull.copy()
-        descent[:-1] -= problem.l2 * weights
-        if self.lasso:
-            response, penalty = self._lasso_response(), penalty + np.zeros(descent.shape)
-            descent[:-1] += response.beta
-            penalty[:-1] += response.diagonal + self.damping / self.tightened * self.lasso.stiffness.reshape(
-                weights.shape
-            )
-        accuracy = min(0.2, max(0.02, (self.decrement / (self.objective or 1.0)) ** 0.25))
-        direction = self.system.solve(self.response, penalty, descent, accuracy)
+        descent, penalty = self._descent_and_penalty()
+        accuracy = (self.decrement / (self.objective or 1.0)) ** 0.25  # the root of the gradient's relative size
+        accuracy = min(_LOOSEST_ACCURACY, max(_TIGHTEST_ACCURACY, accuracy))
+        direction = self.system.solve(self.derivatives, penalty, descent, accuracy)
         self.decrement = float(np.vdot(descent, direction))
         if not math.isfinite(self.decrement):
             raise ValueError("The features' products overflow float64. Scale them, for example with MaxAbsScaler.")
         if self.decrement <= 0:
             self.decrement = 0.0
             return
-        turn, change = np.ascontiguousarray(direction[:-1]), problem.scores(direction)
-        reach, size = problem.l2 * float(np.vdot(weights, turn)), problem.l2 * float(np.vdot(turn, turn))
-
-        def derivatives(length: float) -> tuple[float, float]:
-            slope, curvature = problem.loss.along(self.scores, change, length)
-            more = self.lasso.along(weights, turn, length) if self.lasso else (0.0, 0.0)
-            return slope + more[0] + reach + length * size, curvature + more[1] + size
-
-        length = line_search(derivatives, -self.decrement)
-        self.decrement *= length > 0
-        # With no L2 term, a weight that the data hardly feels would race to its kink and cut every step short.
-        self.damping = (
-            min(1.0, 3 * self.damping) if length < 0.3 else max(1e-14, self.damping / (1 + 4 * (length > 0.7)))
-        )
+        change = self.problem.scores(direction)
+        length = self._step_length(direction, change)
+        if length < _SHORT_STEP:
+            self.damping = min(1.0, _DAMPING_GROWTH * self.damping)
+        elif length > _LONG_STEP:
+            self.damping = max(_LEAST_DAMPING, self.damping / _DAMPING_DECAY)
+        if length == 0:
+            self.decrement = 0.0
+            return
         self.theta += length * direction
+        self.best.note_step(self.theta, self.derivatives.beta)
         change *= length
         self.scores += change
-        self._respond()
+        self._update_derivatives()
 
-    def _assess(self, aim: float, *, thorough: bool) -> float:
+    def _descent_and_penalty(self) -> tuple[Array, Array]:
+        """Minus the gradient, and what the penalties add to the diagonal of the Hessian."""
+        problem = self.problem
+        weights = self.theta[:-1]
+        if problem.loss.outputs > 1:
+            curvature = float(self.derivatives.hessian_diagonal().sum()) or problem.loss.costs.sum()
+            self.penalty[-1] = _JOINT_INTERCEPT_DAMPING * curvature
+        descent = self.loss_descent.copy()
+        descent[:-1] -= problem.l2 * weights
+        if self.lasso is None:
+            return descent, self.penalty
+        lasso = self.lasso.derivatives(weights)
+        descent[:-1] += lasso.beta
+        damping = self.damping / self.tightened * self.lasso.stiffness.reshape(weights.shape)
+        penalty = self.penalty + np.zeros(descent.shape)
+        penalty[:-1] += lasso.diagonal + damping
+        return descent, penalty
+
+    def _step_length(self, direction: Array, score_change: Array) -> float:
+        problem = self.problem
+        weights = self.theta[:-1]
+        weight_change = np.ascontiguousarray(direction[:-1])
+        l2_slope = problem.l2 * float(np.vdot(weights, weight_change))
+        l2_curvature = problem.l2 * float(np.vdot(weight_change, weight_change))
+
+        def derivatives(length: float) -> tuple[float, float]:
+            checkpoint()
+            slope, curvature = problem.loss.along(self.scores, score_change, length)
+            if self.lasso:
+                l1_slope, l1_curvature = self.lasso.along(weights, weight_change, length)
+                slope += l1_slope
+                curvature += l1_curvature
+            return slope + l2_slope + length * l2_curvature, curvature + l2_curvature
+
+        return line_search(derivatives, -self.decrement)
+
+    def _estimate_or_assess(self, aim: float) -> float:
         """Return the relative gap. A quick estimate comes first, and the proof only once that passes."""
-        problem, theta, beta = self.problem, self.theta, self.response.beta
-        if self.is_smooth and problem.l2 and not thorough:
-            residual = self.pull[:-1] - problem.l2 * theta[:-1]
-            estimate = float(np.vdot(residual, residual)) / (2 * problem.l2) / (self.objective or 1.0)
-            if estimate > 10 * aim and self.decrement > 1e-9 * self.objective:
+        problem = self.problem
+        if self.is_smooth and problem.l2:
+            descent = self.loss_descent[:-1] - problem.l2 * self.theta[:-1]
+            estimate = float(np.vdot(descent, descent)) / (2 * problem.l2) / (self.objective or 1.0)
+            if estimate > _ESTIMATE_MARGIN * aim and self._has_large_decrement():
                 return estimate
-        self.objective = problem.primal(theta, self.scores)
-        if not (problem.l2 or problem.l1):  # there is no dual bound, but half the decrement estimates the gap
-            self.best.offer(theta, self.objective)
-            self.best.dual = self.objective - min(self.objective, self.decrement / 2) * (
-                self.objective > self.negligible
-            )
-            return self.best.gap
-        if not self.is_smooth and not thorough:
-            estimate = relative_gap(self.objective, problem.dual(beta, self.pull))
+        self.objective = problem.primal(self.theta, self.scores)
+        if not self.is_smooth and (problem.l2 or problem.l1):
+            estimate = relative_gap(self.objective, problem.dual(self.derivatives.beta, self.loss_descent))
             if estimate > aim:
                 return estimate
+        return self._offer()
+
+    def _assess(self) -> float:
+        """Return the relative gap, as proved."""
+        self.objective = self.problem.primal(self.theta, self.scores)
+        return self._offer()
+
+    def _offer(self) -> float:
+        """Offer the iterate to ``best``, with objectives computed afresh, and return the gap of that."""
+        problem = self.problem
+        best = self.best
+        theta = self.theta
+        if not (problem.l2 or problem.l1):  # there is no dual bound, but half the decrement estimates the gap
+            best.offer(theta, self.objective)
+            best.dual = self.objective
+            if self.objective > _NEGLIGIBLE_LOSS * float(problem.loss.costs.sum()):
+                best.dual -= min(self.objective, self.decrement / 2)
+            return best.gap
         if self.lasso:
+            is_at_kink = self.lasso.derivatives(theta[:-1]).diagonal > 0
             theta = theta.copy()
-            theta[:-1][self._lasso_response().diagonal > 0] = 0
-        self.best.offer(theta, problem.primal(theta, problem.scores(theta)), beta, problem.dual(beta))
-        return self.best.gap
+            theta[:-1][is_at_kink] = 0
+        beta = self.derivatives.beta
+        best.offer(theta, problem.primal(theta, problem.scores(theta)), beta, problem.dual(beta))
+        return best.gap
 
     def _recentre(self, tightening: float) -> None:
         if self.is_smooth:
@@ -233,6 +288,6 @@ class Newton:
         tightening = min(tightening, _MOST_TIGHTENING / self.tightened)
         self.tightened *= tightening
         if self.lasso:
-            self.lasso.recentre(self._lasso_response().beta, tightening)
-        self.problem.loss.recentre(self.response.beta, tightening)
-        self._respond()
+            self.lasso.recentre(self.lasso.derivatives(self.theta[:-1]).beta, tightening)
+        self.problem.loss.recentre(self.derivatives.beta, tightening)
+        self._update_derivatives()

@@ -1,88 +1,74 @@
 """Solves each Newton system in the way that its shape, and the steps so far, say is cheapest.
 
-Only rows with curvature take part. For a loss with a kink those are the few near the margin.
+Only rows with curvature take part. For a loss with a kink those are the few near the margin. They change from
+step to step, so this choice cannot be planned beforehand. Its costs are estimates, and never read a clock.
 """
 
 from __future__ import annotations
 
+import enum
 import functools
 import itertools
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.linalg.lapack import dpotrs
 
-from widemargin.backends.cpu.lapack import on_symmetric
+from widemargin.gram import blocked
 from widemargin.gram.binding import bind
 from widemargin.gram.design import Design
-from widemargin.gram.nystrom import NystromDesign
 from widemargin.gram.square import Workspace
 from widemargin.kernels import Linear
-from widemargin.runtime.arrays import Array, Matrix
+from widemargin.runtime.arrays import Array
 from widemargin.runtime.control import Control
 from widemargin.runtime.matrices import canonical
-from widemargin.runtime.threads import parallel_map
+from widemargin.runtime.threads import checkpoint
 from widemargin.solvers.cg import Operator, conjugate_gradients
-from widemargin.solvers.linear.loss import Response
+from widemargin.solvers.linear.loss import Derivatives
 from widemargin.solvers.linear.problem import LinearProblem
+from widemargin.solvers.preconditioners import (
+    SAMPLE_PER_FEATURE,
+    add_to_diagonal,
+    block_diagonal,
+    factorised,
+    masking_intercept,
+)
 
-LARGEST_FACTOR = 3000
-_MOST_FACTORED_ROWS = 6000
-_MOST_STEPS = 1000
-_SAMPLE_PER_FEATURE = 10
-_DIAGONAL_SHARE = 0.05
+LARGEST_FACTOR = 3000  # unknowns: their Hessian takes 72 MB, and its factor a quarter of a second
+_ALWAYS_FACTORED = 64  # unknowns: their factor costs less than the Python of one iteration
+_MOST_FACTORED_ROWS = 6000  # their dot products take 288 MB
+_MOST_CG_STEPS = 1000  # any iterate is a direction of descent, so Newton's method can go on from it
+_FEWEST_EXPECTED_STEPS = 8.0  # of conjugate gradients, on a well-conditioned system
+_EXPECTED_GROWTH = 1.5  # systems get harder as the smoothing tightens
+_EXPECTED_DECAY = 0.9  # so that iterating is tried again after a hard system
 _SECONDS_PER_FLOP = 2.5e-11
+_CALL_SECONDS = 1e-4  # of Python around a factorisation or a sum of moments
+_NARROWEST_UPDATE = 30  # features: up to here, finding the rows that changed costs as much as summing all
+_LEAST_CONTEST = 1e-3  # of a class's mean curvature: a row with less is left out of a pair's moments
+_DIAGONAL_SHARE = 0.05  # the full diagonal would undo the clustering that the penalty gives wide data's eigenvalues
+_MOST_ROWS_PER_CURVED_ROW = 4  # up to here, the dot products of all rows are worth keeping for later steps
+_INTERCEPT_FREEDOM = 1e3  # times the rest of the matrix: nearly unpenalised, yet not swamping its digits
+_ROW_JITTER = 1e-11  # of the diagonal, as repeated rows make their dot products singular
+
+
+class _Preconditioner(enum.Enum):
+    HESSIAN = enum.auto()
+    WOODBURY = enum.auto()
+    BLOCK_DIAGONAL = enum.auto()
+    DIAGONAL = enum.auto()
 
 
 def factor_seconds(size: int) -> float:
     return size**3 / 3 * _SECONDS_PER_FLOP
 
 
-def factorised(matrix: Array) -> Operator:
-    """Return a solver for a positive semi-definite matrix, whose rows may differ wildly in scale."""
-    scale = 1 / np.sqrt(matrix.diagonal().clip(min=1e-300))[:, None]
-    for ridge in (1e-14, 1e-11, 1e-8, 1e-5, 1e-2, len(matrix)):
-        unit = np.multiply(matrix, scale, order="C")
-        unit *= scale.T
-        np.fill_diagonal(unit, 1 + ridge)
-        if len(unit) and not on_symmetric("dpotrf", unit):
-            return lambda target: scale * dpotrs(unit.T, scale * target, lower=True)[0]
-    return lambda target: scale * scale * target
-
-
-def _intercept_or_none(moments: Array, fit_intercept: bool) -> Array:
-    if not fit_intercept:
-        moments[-1] = moments[:, -1] = 0
-    return moments
-
-
-def sampled_moments(design: Design, weights: Array) -> Array:
-    """Estimate the moments from rows drawn in proportion to their weights. It serves as a preconditioner."""
-    count = max(_SAMPLE_PER_FEATURE * (design.width + 100), design.rows // 20)
-    if np.count_nonzero(weights) <= count:
-        return design.moments(weights)
-    running = np.cumsum(weights)
-    rows, repeats = np.unique(
-        np.searchsorted(running, (np.arange(count) + 0.5) / count * running[-1]), return_counts=True
-    )
-    return design.take(rows).moments(repeats * (running[-1] / count))
-
-
-def by_class(design: Design, curvature: Array, penalty: Array, fit_intercept: bool) -> Operator:
-    """A preconditioner that treats each output on its own."""
-
-    def block(output: int) -> Operator:
-        moments = _intercept_or_none(sampled_moments(design, curvature[:, output]), fit_intercept)
-        return factorised(moments + np.diag(penalty[:, output % penalty.shape[1]]))
-
-    blocks = parallel_map(block, range(curvature.shape[1]))
-    return lambda residual: np.hstack([block(residual[:, [output]]) for output, block in enumerate(blocks)])
-
-
-def _products(X: Matrix) -> Array:
-    if not sp.issparse(X):
-        return X @ X.T
-    rows = np.arange(X.shape[0])
+def _row_products(design: Design, scales: Array | None = None) -> Array:
+    """The dot products of the rows, after each feature is multiplied by its scale."""
+    X = design.X
+    if not design.is_sparse:
+        return blocked.row_products(X if scales is None else X * scales)
+    if scales is not None:
+        X = X @ sp.diags_array(scales)
+    rows = np.arange(design.rows)
     return bind(Linear(), canonical(X), rows).filled(rows, Workspace()).values[:, : len(rows)]
 
 
@@ -91,142 +77,184 @@ def _centred(precondition: Operator) -> Operator:
 
     def centred(residual: Array) -> Array:
         result = precondition(residual)
-        result -= (result @ np.full(result.shape[1], 1 / result.shape[1]))[:, None]
+        outputs = result.shape[1]
+        result -= (result @ np.full(outputs, 1 / outputs))[:, None]
         return result
 
     return centred
 
 
+def _inverse(hessian: Array, penalty: Array) -> Operator:
+    """Invert the Hessian, to which the penalty is added in place."""
+    add_to_diagonal(hessian, penalty.ravel())
+    solve = factorised(hessian)
+    return lambda target: solve(target.reshape(-1, 1)).reshape(target.shape)
+
+
 class NewtonSystem:
     def __init__(self, problem: LinearProblem, control: Control) -> None:
-        self.problem, self.control = problem, control
-        self.expected_steps = 8.0
-        self._kept: tuple[Array, Array] | None = None
+        self.problem = problem
+        self.control = control
+        self.expected_steps = _FEWEST_EXPECTED_STEPS
+        self._last_curvature: Array | None = None
+        self._last_hessian = np.empty((0, 0))
         self._all_products: Array | None = None
 
-    def solve(self, response: Response, penalty: Array, target: Array, accuracy: float) -> Array:
+    def solve(self, derivatives: Derivatives, penalty: Array, target: Array, accuracy: float) -> Array:
         """Solve with the loss's Hessian plus ``diag(penalty)``, where ``penalty`` broadcasts to ``target``."""
-        design, (size, outputs) = self.problem.design, target.shape
+        problem = self.problem
+        design = problem.design
+        outputs = target.shape[1]
         penalty = np.broadcast_to(penalty, target.shape)
-        curved = response.diagonal[:, 0] > 0 if outputs == 1 else response.diagonal.any(axis=1)
-        count = int(np.count_nonzero(curved))
-        product = (
-            5e-5
-            + (count * design.entries / design.rows + 4 * size) * (1.5e-9 + 2e-10 * outputs)
-            + count * outputs * 2e-9
-        )
-        iterating = self.expected_steps * product
-        forming = count * design.moments_seconds() * min(outputs**2 - outputs + 1, 2 * outputs) + 1e-4 * (
-            outputs**2 - outputs
-        )
-        factoring = forming + factor_seconds(target.size)
-        is_few = outputs == 1 and 0 < count <= min(size, _MOST_FACTORED_ROWS) and not isinstance(design, NystromDesign)
-        is_by_rows = is_few and self._row_seconds(count) + 2 * product < min(iterating, factoring / 2)
-        is_factored = target.size <= 64 or (target.size <= LARGEST_FACTOR and factoring < iterating and not is_by_rows)
-        self.expected_steps = max(8.0, 0.9 * self.expected_steps)
-        if is_factored and outputs == 1:
-            return self._whole(self._updated(response.diagonal[:, 0]).copy(), penalty)(target)
-        rows = np.flatnonzero(curved)
-        if 0 < count < design.rows / 2 or (is_by_rows and count < design.rows):
-            design, response = design.take(rows), response.take(rows)
-        sampling = min(count, _SAMPLE_PER_FEATURE * size) * design.moments_seconds() + factor_seconds(size)
-        if is_factored:
-            precondition = self._whole(self._by_class_pairs(design, response), penalty)
-        elif is_by_rows:
-            precondition = self._by_rows(design, rows, response, penalty)
-        elif isinstance(design, NystromDesign) or (size <= LARGEST_FACTOR and sampling * outputs < 2 * iterating):
-            precondition = by_class(design, response.own_curvature(), penalty, self.problem.fit_intercept)
+        is_curved = derivatives.diagonal[:, 0] > 0 if outputs == 1 else derivatives.diagonal.any(axis=1)
+        count = int(np.count_nonzero(is_curved))
+        kind = self._cheapest(count)
+        self.expected_steps = max(_FEWEST_EXPECTED_STEPS, _EXPECTED_DECAY * self.expected_steps)
+        if kind is _Preconditioner.HESSIAN and outputs == 1:  # it is exact, so there is nothing to iterate
+            return _inverse(self._hessian(derivatives.diagonal[:, 0]).copy(), penalty)(target)
+        rows = np.flatnonzero(is_curved)
+        if 0 < count < design.rows / 2 or (kind is _Preconditioner.WOODBURY and count < design.rows):
+            design = design.take(rows)
+            derivatives = derivatives.take(rows)
+        if kind is _Preconditioner.HESSIAN:
+            precondition = _inverse(self._hessian_by_class_pairs(design, derivatives), penalty)
+        elif kind is _Preconditioner.WOODBURY:
+            precondition = self._woodbury(design, rows, derivatives, penalty)
+        elif kind is _Preconditioner.BLOCK_DIAGONAL:
+            precondition = block_diagonal(design, derivatives.hessian_diagonal(), penalty, problem.fit_intercept)
         else:
-            precondition = self._by_diagonal(design, response, penalty)
-        if outputs > 1 and not self.problem.l1:
+            precondition = self._diagonal(design, derivatives, penalty)
+        if outputs > 1 and not problem.l1:
             precondition = _centred(precondition)
 
         def hessian_times(direction: Array) -> Array:
-            image = self.problem.pull(response.hessian_times(self.problem.scores(direction, design)), design)
+            image = problem.pull(derivatives.hessian_times(problem.scores(direction, design)), design)
             image += penalty * direction
             return image
 
-        def is_done(steps: int, _: Array, left: float) -> bool:
+        def is_done(steps: int, _: Array, share_left: float) -> bool:
             self.control.progress.report(0.0)
-            return left < accuracy or steps >= _MOST_STEPS or (steps > 0 and self.control.limits.seconds_left < 0)
+            is_late = steps > 0 and self.control.limits.seconds_left <= 0
+            return share_left < accuracy or steps >= _MOST_CG_STEPS or is_late
 
         direction, steps = conjugate_gradients(hessian_times, precondition, target, is_done)
-        self.expected_steps = max(self.expected_steps, 1.5 * steps)
+        self.expected_steps = max(self.expected_steps, _EXPECTED_GROWTH * steps)
         return direction
 
-    def _moments(self, weights: Array) -> Array:
-        return _intercept_or_none(self.problem.design.moments(weights), self.problem.fit_intercept)
+    def _cheapest(self, count: int) -> _Preconditioner:
+        """Choose for a system in which ``count`` rows have curvature."""
+        design = self.problem.design
+        outputs = self.problem.loss.outputs
+        size = design.width + 1
+        unknowns = size * outputs
+        if unknowns <= _ALWAYS_FACTORED:
+            return _Preconditioner.HESSIAN
+        product = self._product_seconds(count)
+        iterating = self.expected_steps * product
+        factoring = self._hessian_seconds(count) + factor_seconds(unknowns)
+        has_few_rows = outputs == 1 and design.is_stored and 0 < count <= min(size, _MOST_FACTORED_ROWS)
+        # Woodbury's identity loses digits, so it still takes about two iterations, and must win clearly.
+        if has_few_rows and self._woodbury_seconds(count) + 2 * product < min(iterating, factoring / 2):
+            return _Preconditioner.WOODBURY
+        if unknowns <= LARGEST_FACTOR and factoring < iterating:
+            return _Preconditioner.HESSIAN
+        if not design.is_stored:  # its diagonal would cost as much as its blocks
+            return _Preconditioner.BLOCK_DIAGONAL
+        block = min(count, SAMPLE_PER_FEATURE * size) * design.moments_seconds() + factor_seconds(size)
+        if size <= LARGEST_FACTOR and block * outputs < 2 * iterating:  # the diagonal needs more steps than expected
+            return _Preconditioner.BLOCK_DIAGONAL
+        return _Preconditioner.DIAGONAL
 
-    @staticmethod
-    def _whole(hessian: Array, penalty: Array) -> Operator:
-        hessian.flat[:: len(hessian) + 1] += penalty.ravel()
-        solve = factorised(hessian)
-        return lambda target: solve(target.reshape(-1, 1)).reshape(target.shape)
+    def _product_seconds(self, count: int) -> float:
+        """One step of conjugate gradients: its Python, its passes over the data and the weights, and the loss."""
+        design = self.problem.design
+        outputs = self.problem.loss.outputs
+        entries = count * design.entries / design.rows + 4 * (design.width + 1)
+        return 5e-5 + entries * (1.5e-9 + 2e-10 * outputs) + count * outputs * 2e-9
 
-    def _by_class_pairs(self, design: Design, response: Response) -> Array:
+    def _hessian_seconds(self, count: int) -> float:
+        outputs = self.problem.loss.outputs
+        ordered_pairs = outputs**2 - outputs
+        passes = min(ordered_pairs + 1, 2 * outputs)  # a row is in contest for only a few pairs
+        return count * self.problem.design.moments_seconds() * passes + _CALL_SECONDS * ordered_pairs
+
+    def _woodbury_seconds(self, count: int) -> float:
+        design = self.problem.design
+        per_product = 1e-8  # to gather and scale it
+        if self._all_products is None:
+            per_product += design.entries / design.rows * _SECONDS_PER_FLOP
+        return _CALL_SECONDS + factor_seconds(count) + count**2 * per_product
+
+    def _moments(self, design: Design, weights: Array) -> Array:
+        return masking_intercept(design.moments(weights), self.problem.fit_intercept)
+
+    def _hessian(self, curvature: Array) -> Array:
+        """The Hessian for one output. Between steps, only the rows that cross a kink change it."""
+        design = self.problem.design
+        change = None
+        if self._last_curvature is not None and design.width > _NARROWEST_UPDATE:
+            change = curvature - self._last_curvature
+        if change is not None and 2 * np.count_nonzero(change) < np.count_nonzero(curvature):
+            self._last_hessian += self._moments(design, change)
+        else:
+            self._last_hessian = self._moments(design, curvature)
+        self._last_curvature = curvature
+        return self._last_hessian
+
+    def _hessian_by_class_pairs(self, design: Design, derivatives: Derivatives) -> Array:
         """The Hessian as a sum over pairs of classes, less the many rows for which a pair is not in contest."""
-        assert response.coupling is not None
-        coupling, (size, outputs) = (
-            np.ascontiguousarray(response.coupling.T),
-            (design.width + 1, response.beta.shape[1]),
-        )
-        blocks, least = np.zeros((size, outputs, size, outputs)), 1e-3 / outputs * response.own_curvature().mean(axis=0)
+        assert derivatives.coupling is not None
+        size = design.width + 1
+        outputs = self.problem.loss.outputs
+        least = _LEAST_CONTEST / outputs * derivatives.hessian_diagonal().mean(axis=0)
+        checkpoint()
+        coupling = np.ascontiguousarray(derivatives.coupling.T)
+        blocks = np.zeros((size, outputs, size, outputs))
         for a, b in itertools.combinations(range(outputs), 2):
+            checkpoint()
             weights = coupling[a] * coupling[b]
-            moments = _intercept_or_none(
-                design.moments(weights * (weights > min(least[a], least[b]))), self.problem.fit_intercept
-            )
+            moments = self._moments(design, np.where(weights > min(least[a], least[b]), weights, 0.0))
             blocks[:, a, :, b] = blocks[:, b, :, a] = -moments
             blocks[:, a, :, a] += moments
             blocks[:, b, :, b] += moments
         return blocks.reshape(size * outputs, -1)
 
-    def _updated(self, weights: Array) -> Array:
-        """Between steps, only the rows that cross a kink change the Hessian."""
-        if self._kept is not None and self.problem.design.width > 30:
-            change = weights - self._kept[0]
-            if 2 * np.count_nonzero(change) < np.count_nonzero(weights):
-                self._kept = weights, self._kept[1] + self._moments(change)
-                return self._kept[1]
-        self._kept = weights, self._moments(weights)
-        return self._kept[1]
-
-    def _by_diagonal(self, design: Design, response: Response, penalty: Array) -> Operator:
-        own = response.own_curvature()
-        # The full diagonal would undo the clustering that the penalty gives the eigenvalues of wide data.
-        diagonal = np.vstack([design.squares_times(own), own.sum(axis=0)])
+    def _diagonal(self, design: Design, derivatives: Derivatives, penalty: Array) -> Operator:
+        curvature = derivatives.hessian_diagonal()
+        diagonal = np.vstack([design.squares_times(curvature), curvature.sum(axis=0)])
         return functools.partial(np.multiply, 1 / (penalty + _DIAGONAL_SHARE * diagonal))
 
-    def _row_seconds(self, count: int) -> float:
-        design = self.problem.design
-        known = self._all_products is not None
-        return (
-            1e-4
-            + factor_seconds(count)
-            + count**2 * (1e-8 + (not known) * design.entries / design.rows * _SECONDS_PER_FLOP)
-        )
-
-    def _row_products(self, design: Design, rows: Array, freedom: Array) -> Array:
+    def _weighted_products(self, design: Design, rows: Array, freedom: Array) -> Array:
         """The dot products of ``design``, some ``rows`` of the whole, with features weighed by ``freedom``."""
         whole = self.problem.design
-        if self.problem.l1 or (self._all_products is None and whole.rows > min(4 * len(rows), _MOST_FACTORED_ROWS)):
-            roots = np.sqrt(freedom)
-            return _products(design.X @ sp.diags_array(roots) if sp.issparse(design.X) else design.X * roots)
+        is_worth_keeping = whole.rows <= min(_MOST_ROWS_PER_CURVED_ROW * len(rows), _MOST_FACTORED_ROWS)
+        if self.problem.l1 or (self._all_products is None and not is_worth_keeping):
+            return _row_products(design, np.sqrt(freedom))
         if self._all_products is None:
-            self._all_products = _products(whole.X)
-        return self._all_products[rows].take(rows, axis=1) * freedom[0]
+            self._all_products = _row_products(whole)
+        checkpoint()
+        products = self._all_products[rows]
+        checkpoint()
+        products = products.take(rows, axis=1)
+        products *= freedom[0]  # without an L1 penalty, all features have the same
+        return products
 
-    def _by_rows(self, design: Design, rows: Array, response: Response, penalty: Array) -> Operator:
+    def _woodbury(self, design: Design, rows: Array, derivatives: Derivatives, penalty: Array) -> Operator:
         """With fewer rows than features, the Woodbury identity needs only a factor of the rows' Gram matrix."""
+        problem = self.problem
+        curvature = derivatives.diagonal[:, 0]
         freedom = 1 / penalty
-        gram = self._row_products(design, rows, freedom[:-1, 0])
-        freedom[-1] = min(freedom[-1, 0], 1e3 * gram.diagonal().mean() + 1e3 / response.diagonal.mean())
-        gram += freedom[-1] * self.problem.fit_intercept
-        gram.flat[:: len(gram) + 1] += 1 / response.diagonal[:, 0].clip(min=1e-200) + 1e-11 * gram.diagonal()
+        gram = self._weighted_products(design, rows, freedom[:-1, 0])
+        checkpoint()
+        most_freedom = _INTERCEPT_FREEDOM * gram.diagonal().mean() + _INTERCEPT_FREEDOM / curvature.mean()
+        freedom[-1] = min(freedom[-1, 0], most_freedom)
+        if problem.fit_intercept:
+            gram += freedom[-1]
+        add_to_diagonal(gram, 1 / curvature.clip(min=1e-200) + _ROW_JITTER * gram.diagonal())
         solve = factorised(gram)
 
         def precondition(residual: Array) -> Array:
-            inner = solve(self.problem.scores(freedom * residual, design))
-            return freedom * (residual - self.problem.pull(inner, design))
+            inner = solve(problem.scores(freedom * residual, design))
+            return freedom * (residual - problem.pull(inner, design))
 
         return precondition
