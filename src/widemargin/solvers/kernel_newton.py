@@ -7,7 +7,7 @@ the span of a few hundred centres, where nearly all the curvature is, and the id
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
 
 import numpy as np
 
@@ -15,132 +15,203 @@ from widemargin.errors import InvalidKernelError
 from widemargin.gram.base import Gram
 from widemargin.gram.design import DenseDesign
 from widemargin.gram.nystrom import NystromDesign, spread_centres
-from widemargin.runtime import blas
-from widemargin.runtime.arrays import Array
+from widemargin.models.report import Certificate
+from widemargin.runtime import blas, threads
+from widemargin.runtime.arrays import FLOAT64, Array
 from widemargin.runtime.control import Control
+from widemargin.runtime.limits import Status
 from widemargin.solvers.cg import Operator, conjugate_gradients
-from widemargin.solvers.linear.loss import Loss, Response
-from widemargin.solvers.linear.newton import line_search
-from widemargin.solvers.linear.problem import LinearSolution
-from widemargin.solvers.linear.system import by_class
+from widemargin.solvers.line_search import line_search
+from widemargin.solvers.linear.loss import Derivatives, Loss
+from widemargin.solvers.linear.problem import certificate_of
+from widemargin.solvers.preconditioners import block_diagonal
+from widemargin.solvers.solution import Effort, Solution
 
-_MOST_IDLE_STEPS = 5
-_MOST_CG_STEPS = 200
+_CENTRES_PER_ROOT_OF_ROWS = 4  # the preconditioner then costs a fixed number of products with the kernel
+_FEWEST_CENTRES = 300  # so few cost next to nothing
+_MOST_CENTRES = 3000  # each step factorises a matrix of this side for each output
+_FEWEST_ROWS_PER_CENTRE = 4  # in the sample that estimates that matrix, whatever the memory budget
+_INTERCEPT_DAMPING = 1e-12  # of the total curvature, so that the matrix has an inverse
+_LOOSEST_ACCURACY = 0.2  # of conjugate gradients: far from the optimum a rough direction will do
+_TIGHTEST_ACCURACY = 1e-3  # near it, another Newton step is cheaper than more accuracy
+_MOST_CG_STEPS = 200  # any iterate is a direction of descent, so Newton's method can go on from it
+_IDLE_GAIN = 1e-14  # of the objective: a step that gains less is lost in rounding
+_MOST_IDLE_STEPS = 5  # the gradient may still fall for a few of those
+_MOST_NEGATIVE_NORM = 1e-7  # of the objective: beyond it and rounding, a squared norm proves the kernel invalid
 
 
 def bounds(gram: Gram, loss: Loss, coefficients: Array, intercept: Array) -> tuple[float, float]:
     """The primal objective, and a lower bound on the optimum, both from scratch."""
     values = gram.times(coefficients)
-    beta = loss.balanced(loss.respond(values + intercept).beta)
-    primal = float(np.vdot(coefficients, values)) / 2 + loss.value(values + intercept)
-    return primal, loss.dual_value(beta) - float(np.vdot(beta, gram.times(beta))) / 2
+    scores = values + intercept
+    primal = float(np.vdot(coefficients, values)) / 2 + loss.value(scores)
+    beta = loss.balanced(loss.derivatives(scores).beta)
+    dual = loss.dual_value(beta) - float(np.vdot(beta, gram.times(beta))) / 2
+    return primal, dual
 
 
-@dataclass
-class KernelNewton:
-    gram: Gram
-    loss: Loss
-    control: Control
-    kernel_values: int = 0
+def solve_kernel_newton(gram: Gram, loss: Loss, control: Control, start: Array | None = None) -> Solution:
+    """Minimise the loss plus half the squared norm. ``start`` holds coefficients and, last, the intercept."""
+    with blas.single_threaded():
+        solver = _KernelNewton(gram, loss, control, start)
+        try:
+            return solver.run()
+        except threads.OutOfTimeError:
+            if not solver.has_moved:
+                raise
+            return solver.solution("max_time", Certificate.unknown())
+
+
+class _KernelNewton:
+    def __init__(self, gram: Gram, loss: Loss, control: Control, start: Array | None) -> None:
+        self.gram = gram
+        self.loss = loss
+        self.control = control
+        self.iterations = 0
+        self.kernel_values = 0
+        self.history: dict[int, float] = {}
+        self.has_moved = False
+        rank = max(_FEWEST_CENTRES, int(_CENTRES_PER_ROOT_OF_ROWS * gram.size**0.5))
+        rank = min(rank, gram.size, _MOST_CENTRES)
+        self.nystrom = NystromDesign(gram, spread_centres(gram, rank))
+        sampled_rows = max(_FEWEST_ROWS_PER_CENTRE * rank, control.limits.budget // (FLOAT64.itemsize * rank))
+        self.sample = DenseDesign(self.nystrom.explicit(slice(sampled_rows)))
+        if start is not None and start.any():
+            self.function = self._function(start[:-1], start[-1])
+        else:
+            self.function = np.zeros((2 * gram.size + 1, loss.outputs))
+
+    def run(self) -> Solution:
+        idle = 0
+        while True:
+            scores = self._scores(self.function)
+            derivatives = self.loss.derivatives(scores)
+            descent = self._pull(derivatives.beta)
+            descent[:-1] -= self.function[:-1]
+            primal = self._inner(self.function, self.function) / 2 + self.loss.value(scores)
+            gap = self._estimate_gap(descent, primal)
+            self.history[self.iterations] = gap
+            self.control.report_error(gap, "relative gap")
+            status = self.control.limits.reached(self.iterations)
+            if status is None and idle >= _MOST_IDLE_STEPS:
+                status = "precision_limit"
+            if gap <= self.control.tol or status:
+                certificate = self._certify()
+                if certificate.kkt_violation <= self.control.tol:
+                    status = "converged"
+                if status:
+                    self.history[self.iterations] = certificate.kkt_violation
+                    return self.solution(status, certificate)
+            gain = self._step(derivatives, descent, gap)
+            self.iterations += 1
+            if gain < _IDLE_GAIN * primal:
+                idle += 1
+
+    def solution(self, status: Status, certificate: Certificate) -> Solution:
+        effort = Effort(self.iterations, self.kernel_values, tuple(self.history.items()))
+        coefficients = self.function[: self.gram.size].copy()
+        return Solution(status, certificate, effort, intercepts=self.function[-1].copy(), duals=coefficients)
+
+    def _certify(self) -> Certificate:
+        primal, dual = bounds(self.gram, self.loss, self.function[: self.gram.size], self.function[-1])
+        self.kernel_values += self.gram.size**2
+        return certificate_of(primal, dual)
 
     def _function(self, coefficients: Array, intercept: Array) -> Array:
+        threads.checkpoint()
         self.kernel_values += self.gram.size**2 // 2
         return np.vstack([coefficients, self.gram.times(coefficients), intercept])
 
     def _scores(self, function: Array) -> Array:
         return function[self.gram.size : -1] + function[-1]
 
-    def _product(self, left: Array, right: Array) -> float:
+    def _pull(self, beta: Array) -> Array:
+        """The transpose of `_scores`."""
+        return self._function(beta, beta.sum(axis=0))
+
+    def _inner(self, left: Array, right: Array) -> float:
+        """The dot product in the feature space, which leaves out the intercepts."""
         return float(np.vdot(left[: self.gram.size], right[self.gram.size : -1]))
+
+    def _dot(self, left: Array, right: Array) -> float:
+        return self._inner(left, right) + float(left[-1] @ right[-1])
 
     def _rounding(self, function: Array) -> float:
         """How far below zero rounding alone could put a function's squared norm."""
-        reach = np.sqrt(self.gram.sensitivity()) @ (np.abs(function[: self.gram.size]) + self.loss.costs[:, None])
+        sizes = np.abs(function[: self.gram.size]) + self.loss.costs[:, None]
+        reach = np.sqrt(self.gram.sensitivity()) @ sizes
         return float(np.finfo(np.float64).eps * reach @ reach)
 
-    def _dot(self, left: Array, right: Array) -> float:
-        return self._product(left, right) + float(left[-1] @ right[-1])
-
-    def _unpenalised_pull(self, beta: Array, function: Array, sign: float) -> Array:
-        """``beta`` as a function, plus ``sign`` times the penalised part of ``function``."""
-        pull = self._function(beta, beta.sum(axis=0))
-        pull[:-1] += sign * function[:-1]
-        return pull
-
-    def solve(self, start: Array | None = None) -> LinearSolution:
-        """Return coefficients and, last, the intercept, as ``theta``."""
-        with blas.single_threaded():
-            return self._solve(np.zeros((self.gram.size + 1, self.loss.outputs)) if start is None else start)
-
-    def _solve(self, theta: Array) -> LinearSolution:
-        gram, loss, control, size = self.gram, self.loss, self.control, self.gram.size
-        rank = min(size, max(300, int(4 * size**0.5)), 3000)
-        self._centres = NystromDesign(gram, spread_centres(gram, rank))
-        self._sample = DenseDesign(self._centres.explicit(slice(max(4 * rank, control.limits.budget // (8 * rank)))))
-        function = self._function(theta[:-1], theta[-1]) if theta.any() else np.zeros((2 * size + 1, loss.outputs))
-        best, idle = LinearSolution(theta, theta[:0]), 0
-        while True:
-            scores = self._scores(function)
-            response = loss.respond(scores)
-            descent = self._unpenalised_pull(response.beta, function, -1)
-            primal, distance = (
-                self._product(function, function) / 2 + loss.value(scores),
-                self._product(descent, descent),
-            )
-            if any(self._product(f, f) < -1e-7 * abs(primal) - self._rounding(f) for f in (descent, function)):
+    def _estimate_gap(self, descent: Array, primal: float) -> float:
+        """The relative gap, from the size of the gradient. Raises if that shows the kernel or the data unfit."""
+        for function in (descent, self.function):
+            if self._inner(function, function) < -_MOST_NEGATIVE_NORM * abs(primal) - self._rounding(function):
                 raise InvalidKernelError
-            if not np.isfinite(primal + distance):
-                raise ValueError("The scores overflow float64 and are not finite. Scale the data, or lower C.")
-            gap = abs(distance) / 2 / primal + float(np.square(descent[-1]).sum() / loss.costs.sum() / primal)
-            best.history.append((best.iterations, gap))
-            control.report_error(gap, "relative gap")
-            best.status = control.limits.reached(best.iterations) or "precision_limit" * (idle >= _MOST_IDLE_STEPS)
-            if gap <= control.tol or best.status:
-                best.theta = np.vstack([function[:size], function[-1]])
-                best.primal, best.dual = bounds(gram, loss, best.theta[:-1], best.theta[-1])
-                self.kernel_values += size**2
-                best.status = "converged" if best.gap <= control.tol else best.status
-                if best.status:
-                    return best
-            gain = self._step(function, response, descent, gap)
-            best.iterations, idle = best.iterations + 1, idle + (gain < 1e-14 * primal)
+        squared_norm = self._inner(descent, descent)
+        if not math.isfinite(primal + squared_norm):
+            raise ValueError("The scores overflow float64 and are not finite. Scale the data, or lower C.")
+        of_intercept = float(np.square(descent[-1]).sum() / self.loss.costs.sum() / primal)
+        return abs(squared_norm) / 2 / primal + of_intercept
 
-    def _step(self, function: Array, response: Response, descent: Array, gap: float) -> float:
-        accuracy = min(0.2, max(gap**0.25 / 2, (self.control.tol / max(gap, 1e-300)) ** 0.5 / 10, 1e-3))
+    def _step(self, derivatives: Derivatives, descent: Array, gap: float) -> float:
+        """Take a Newton step, and return about twice what it gained."""
+        superlinear = gap**0.25 / 2
+        enough_to_finish = (self.control.tol / max(gap, 1e-300)) ** 0.5 / 10
+        accuracy = min(_LOOSEST_ACCURACY, max(superlinear, enough_to_finish, _TIGHTEST_ACCURACY))
 
         def hessian_times(direction: Array) -> Array:
-            return self._unpenalised_pull(response.hessian_times(self._scores(direction)), direction, 1)
+            image = self._pull(derivatives.hessian_times(self._scores(direction)))
+            image[:-1] += direction[:-1]
+            return image
 
-        def is_done(steps: int, _: Array, left: float) -> bool:
+        def is_done(steps: int, _: Array, share_left: float) -> bool:
             self.control.progress.report(0.0)
-            return left < accuracy or steps >= _MOST_CG_STEPS or (steps > 0 and self.control.limits.seconds_left < 0)
+            is_late = steps > 0 and self.control.limits.seconds_left <= 0
+            return share_left < accuracy or steps >= _MOST_CG_STEPS or is_late
 
-        direction, _ = conjugate_gradients(hessian_times, self._preconditioner(response), descent, is_done, self._dot)
-        scores, change, gain = self._scores(function), self._scores(direction), self._dot(descent, direction)
-        reach, size = self._product(function, direction), self._product(direction, direction)
+        precondition = self._preconditioner(derivatives)
+        direction, _ = conjugate_gradients(hessian_times, precondition, descent, is_done, self._dot)
+        decrement = self._dot(descent, direction)
+        if not decrement > 0:
+            return 0.0
+        with threads.until(math.inf):  # it needs no kernel values, and without it those of this step are wasted
+            length = self._step_length(direction, decrement)
+        if length > 0:
+            self.function += length * direction
+            self.has_moved = True
+        return decrement * length
+
+    def _step_length(self, direction: Array, decrement: float) -> float:
+        scores = self._scores(self.function)
+        change = self._scores(direction)
+        penalty_slope = self._inner(self.function, direction)
+        penalty_curvature = self._inner(direction, direction)
 
         def derivatives(length: float) -> tuple[float, float]:
             slope, curvature = self.loss.along(scores, change, length)
-            return slope + reach + length * size, curvature + size
+            return slope + penalty_slope + length * penalty_curvature, curvature + penalty_curvature
 
-        length = line_search(derivatives, -gain) if gain > 0 else 0.0
-        function += length * direction
-        return gain * length
+        return line_search(derivatives, -decrement)
 
-    def _preconditioner(self, response: Response) -> Operator:
-        centres, size, count = self._centres, self.gram.size, self._sample.rows
-        own = response.take(np.arange(count)).own_curvature() * (size / count)
-        inverse = by_class(
-            self._sample, own, np.append(np.ones(centres.width), 1e-12 * own.sum() + 1e-100)[:, None], True
-        )
+    def _preconditioner(self, derivatives: Derivatives) -> Operator:
+        nystrom = self.nystrom
+        size = self.gram.size
+        curvature = derivatives.take(np.arange(self.sample.rows)).hessian_diagonal() * (size / self.sample.rows)
+        penalty = np.ones((nystrom.width + 1, 1))
+        penalty[-1] = _INTERCEPT_DAMPING * curvature.sum() + 1e-100
+        inverse = block_diagonal(self.sample, curvature, penalty, fit_intercept=True)
 
         def precondition(function: Array) -> Array:
-            inside = np.vstack([centres.whitening.T @ function[size + centres.centres], function[-1]])
-            change, result = inverse(inside) - inside, function.copy()
-            result[centres.centres] += centres.whitening @ change[:-1]
-            result[size:-1] += centres.times(change[:-1])
+            values_at_centres = function[size + nystrom.centres]
+            projection = np.vstack([nystrom.whitening.T @ values_at_centres, function[-1]])
+            change = inverse(projection) - projection
+            result = function.copy()
+            result[nystrom.centres] += nystrom.whitening @ change[:-1]
+            result[size:-1] += nystrom.times(change[:-1])
             result[-1] += change[-1]
-            self.kernel_values += size * centres.width
-            return result - result.mean(axis=1, keepdims=True) * (result.shape[1] > 1)
+            self.kernel_values += size * nystrom.width
+            if self.loss.outputs > 1:  # moving all classes together changes no loss
+                result -= result.mean(axis=1, keepdims=True)
+            return result
 
         return precondition
