@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import IO, Any
+from typing import IO, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,32 +12,44 @@ from widemargin.runtime.arrays import Array
 
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 _SIGNED_NUMBER = r"^\s*[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?\s*$"
+_NEEDS_QUOTES = '[",;\t\r\n]'  # some spreadsheets split on semicolons or tabs too
 
 
-def text_cells(column: Any) -> Any:
+class OutputColumn(NamedTuple):
+    name: str
+    cells: pa.StringArray  # ready to write
+
+
+def text_cells(column: pa.Array | Sequence[str]) -> pa.StringArray:
     """Quote what needs it, and put an apostrophe before text that a spreadsheet would run as a formula."""
     cells = pc.fill_null(pa.array(column).cast(pa.string()), "")
-    runs = pc.and_not(pc.match_substring_regex(cells, _FORMULA), pc.match_substring_regex(cells, _SIGNED_NUMBER))
-    cells = pc.if_else(runs, pc.binary_join_element_wise("'", cells, ""), cells)
-    quoted = pc.binary_join_element_wise('"', pc.replace_substring(cells, '"', '""'), '"', "")
-    return pc.if_else(pc.match_substring_regex(cells, '[",;\t\r\n]'), quoted, cells)
+    is_formula = pc.and_not(pc.match_substring_regex(cells, _FORMULA), pc.match_substring_regex(cells, _SIGNED_NUMBER))
+    cells = pc.if_else(is_formula, _concatenate("'", cells), cells)
+    quoted = _concatenate('"', pc.replace_substring(cells, '"', '""'), '"')
+    return pc.if_else(pc.match_substring_regex(cells, _NEEDS_QUOTES), quoted, cells)
 
 
-def named(name: str, values: Array, labels: Sequence[str] = ()) -> list[tuple[str, Any]]:
-    """Columns of numbers, as text that reads back to the same floats."""
+def number_columns(name: str, values: Array, labels: Sequence[str] = ()) -> list[OutputColumn]:
+    """Numbers as text that reads back to the same floats. A matrix's columns are named by label, or counted from 1."""
     if values.ndim == 1:
-        return [(name, pa.array(values).cast(pa.string()))]
-    return [
-        column
-        for at, part in enumerate(values.T)
-        for column in named(f"{name}_{labels[at] if labels else at + 1}", part)
-    ]
+        return [OutputColumn(name, pa.array(values).cast(pa.string()))]
+    columns = []
+    for at, part in enumerate(values.T):
+        suffix = labels[at] if labels else at + 1
+        columns += number_columns(f"{name}_{suffix}", part)
+    return columns
 
 
-def write(stream: IO[bytes], columns: list[tuple[str, Any]], *, with_header: bool) -> None:
-    """Arrow's own writer would quote every label."""
+def write(stream: IO[bytes], columns: list[OutputColumn], *, with_header: bool) -> None:
+    """Write the rows. Arrow's own writer would quote every label."""
     if with_header:
-        stream.write((",".join(text_cells([name for name, _ in columns]).to_pylist()) + "\n").encode())
-    lines = pc.binary_join_element_wise(*(cells for _, cells in columns), ",")
-    stream.write(pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0].as_buffer())
+        names = text_cells([column.name for column in columns]).to_pylist()
+        stream.write((",".join(names) + "\n").encode())
+    lines = pc.binary_join_element_wise(*(column.cells for column in columns), ",")
+    one_list = pa.ListArray.from_arrays([0, len(lines)], lines)
+    stream.write(pc.binary_join(one_list, "\n")[0].as_buffer())
     stream.write(b"\n")
+
+
+def _concatenate(*parts: pa.StringArray | str) -> pa.StringArray:
+    return pc.binary_join_element_wise(*parts, "")  # the last argument is the separator

@@ -1,17 +1,20 @@
-"""Finds where a table starts, and whether it has a header, from its first rows of cells."""
+"""Finds where a table starts, and what its columns are called, from its first rows of cells."""
 
 from __future__ import annotations
 
-import collections
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
-from widemargin.tables.cells import MISSING, looks_numeric, name_key
+from widemargin.tables.cells import name_key
+from widemargin.tables.header import guess_header
+from widemargin.tables.numerals import looks_numeric
 from widemargin.tables.source import Source
 
-MOST_COLUMNS = 100_000
+MOST_COLUMNS = 100_000  # each costs several Python objects in every batch; wider data suits LIBSVM text
+_HEAD_ROWS = 300  # enough for data rows to outnumber any titles
+_TITLE_SPARSENESS = 3  # a title has a cell or two, so it fills at most a third of what a data row does
+_QUOTED_TITLE_CHARACTERS = 50  # keeps the note on one line
 
 
 @dataclass
@@ -21,83 +24,102 @@ class Shape:
     skipped: int  # rows before the data, the header included
 
 
-def filled(row: Sequence[str]) -> int:
-    return sum(bool(cell.strip()) for cell in row)
+def head_length(source: Source) -> int:
+    """How many of a file's first rows `find_shape` should be given."""
+    return (source.reading.skip or 0) + _HEAD_ROWS
 
 
-def usual(values: Sequence[int]) -> int:
-    counts = collections.Counter(values)
+def count_filled(row: Sequence[str]) -> int:
+    return len([cell for cell in row if cell.strip()])
+
+
+def most_common(values: Sequence[int]) -> int:
+    """The larger value wins a tie."""
+    counts = Counter(values)
     return max(counts, key=lambda value: (counts[value], value))
 
 
 def find_shape(rows: list[list[str]], source: Source, expected: Sequence[str]) -> Shape:
     """``expected`` are column names that would give a header away."""
-    start = source.reading.skip or 0
-    numbers = [number for number in range(start, len(rows)) if filled(rows[number])]
-    if not numbers:
+    positions = [at for at in range(source.reading.skip or 0, len(rows)) if count_filled(rows[at])]
+    if not positions:
         raise ValueError(f"{source.name} has no rows.")
-    width, typical = (usual([measure(rows[number]) for number in numbers]) for measure in (len, filled))
+    filled_rows = [rows[at] for at in positions]
+    width = most_common([len(row) for row in filled_rows])
     if width > MOST_COLUMNS:
         raise ValueError(f"{source.name} has {width:,} columns, and the limit is {MOST_COLUMNS:,}.")
-    wanted = {name_key(name) for name in expected if not name.isdigit()}
-    if source.reading.skip is None:
-        titles = _titles([rows[number] for number in numbers], width, typical, wanted)
-        if titles:
-            source.notes.append(
-                f"Skipped {titles} line(s) above the table, from {' '.join(rows[numbers[0]]).strip()[:50]!r}."
-            )
-        numbers = numbers[titles:]
-    first, *body = ([*(cell.strip().strip('"').strip() for cell in rows[n]), *[""] * width][:width] for n in numbers)
-    has_header = source.reading.header
-    if has_header is None:
-        has_header = bool(wanted & set(map(name_key, first))) or _is_header(first, body, source)
-    if has_header and filled(rows[numbers[0]][width:]):
-        source.notes.append("The header has more names than most rows have cells.")
-        first = [cell.strip() for cell in rows[numbers[0]]]
-    elif has_header and len(rows[numbers[0]]) == width - 1 and any(row[-1] for row in body):
-        first = ["", *first[:-1]]  # as R writes a table with row names
-        source.notes.append("The header is one name short, so the first column is taken to have none.")
-    names = [name if has_header and name else str(position + 1) for position, name in enumerate(first)]
+    expected_keys = {name_key(name) for name in expected if not name.isdigit()}
+
+    titles = _count_titles(filled_rows, width, expected_keys) if source.reading.skip is None else 0
+    if titles:
+        title = " ".join(filled_rows[0]).strip()[:_QUOTED_TITLE_CHARACTERS]
+        source.notes.append(f"Skipped {titles} line(s) above the table, from {title!r}.")
+
+    start = positions[titles]
+    body = [_tidied(row, width) for row in filled_rows[titles + 1 :]]
+    if not _has_header(_tidied(rows[start], width), body, source, expected_keys):
+        return Shape([str(at + 1) for at in range(width)], has_header=False, skipped=start)
+    header = _header_cells(rows[start], body, width, source)
+    names = [name or str(at + 1) for at, name in enumerate(header)]
     require_distinct(names, source)
-    return Shape(names, has_header, numbers[0] + has_header)
+    return Shape(names, has_header=True, skipped=start + 1)
 
 
 def require_distinct(names: list[str], source: Source) -> None:
-    name, count = collections.Counter(names).most_common(1)[0]
-    if count > 1:
-        raise ValueError(f"{source.name} has {count} columns named {name!r}. Rename them, or pass --no-header.")
+    for name, count in Counter(names).most_common(1):
+        if count > 1:
+            raise ValueError(f"{source.name} has {count} columns named {name!r}. Rename them, or pass --no-header.")
 
 
-def _titles(rows: list[list[str]], width: int, typical: int, wanted: set[str]) -> int:
-    """Count the leading rows that are too empty to be a header or data, and do not start with a number."""
+def _count_titles(rows: list[list[str]], width: int, expected_keys: set[str]) -> int:
+    """Count the rows above the table. The last row is never one."""
+    usually_filled = most_common([count_filled(row) for row in rows])
     for count, row in enumerate(rows[:-1]):
-        cells = [cell.strip() for cell in row if cell.strip()]
-        is_remark = cells[0].startswith("#") and len(row) != width
-        is_narrow = len(row) < width - 1 or (len(cells) < typical and len(cells) <= max(1, typical / 3))
-        if not is_remark and (
-            not is_narrow or looks_numeric(cells[:1])[0] or (len(row) == width and wanted & set(map(name_key, cells)))
-        ):
+        if not _is_title(row, width, usually_filled, expected_keys):
             return count
     return len(rows) - 1
 
 
-def _is_header(first: list[str], body: list[list[str]], source: Source) -> bool:
-    grid = np.array([first, *body[:200]], dtype=object)[:, :500]
-    numeric = looks_numeric(grid.ravel().tolist()).reshape(grid.shape)
-    keys = np.vectorize(name_key, otypes=[object])(grid)
-    absent = np.isin(keys, [*MISSING, *map(name_key, source.reading.missing)])
-    numbers = 2 * numeric[1:].sum(axis=0) > (~absent[1:]).sum(axis=0)
-    named = ~numeric[0] & ~absent[0]
-    if not body:
-        return not numeric[0].any()
-    if (numbers & named).any():
-        return bool(2 * (numbers & named).sum() >= numbers.sum()) or _ask(source)
-    counting = list(first[:3]) == ["0", "1", "2"] and first[:-1] == [str(i) for i in range(len(first) - 1)]
-    recurs = (keys[1:] == keys[0]).any(axis=0) & named
-    if counting or not (numbers.any() or recurs.any()):
-        return counting or _ask(source)
-    return False
+def _is_title(row: list[str], width: int, usually_filled: int, expected_keys: set[str]) -> bool:
+    """Whether a row is a remark, or is too empty to be a header or data."""
+    cells = [cell.strip() for cell in row if cell.strip()]
+    if cells[0].startswith("#") and len(row) != width:
+        return True
+    is_short = len(row) < width - 1  # R's header is one cell short
+    is_sparse = len(cells) < usually_filled and len(cells) <= max(1, usually_filled / _TITLE_SPARSENESS)
+    if not (is_short or is_sparse):
+        return False
+    starts_with_number = looks_numeric(cells[:1])[0]
+    names_a_column = len(row) == width and _has_any(cells, expected_keys)
+    return not (starts_with_number or names_a_column)
 
 
-def _ask(source: Source) -> bool:
-    raise ValueError(f"{source.name}: cannot tell whether the first row is a header. Pass --header or --no-header.")
+def _has_any(cells: list[str], keys: set[str]) -> bool:
+    return any(name_key(cell) in keys for cell in cells)
+
+
+def _tidied(row: list[str], width: int) -> list[str]:
+    """Exactly ``width`` cells, without padding or quotes."""
+    cells = [cell.strip().strip('"').strip() for cell in row[:width]]
+    return cells + [""] * (width - len(cells))
+
+
+def _has_header(first: list[str], body: list[list[str]], source: Source, expected_keys: set[str]) -> bool:
+    if source.reading.header is not None:
+        return source.reading.header
+    if _has_any(first, expected_keys):
+        return True
+    guess = guess_header(first, body, source.reading.missing)
+    if guess is None:
+        raise ValueError(f"{source.name}: cannot tell whether the first row is a header. Pass --header or --no-header.")
+    return guess
+
+
+def _header_cells(header: list[str], body: list[list[str]], width: int, source: Source) -> list[str]:
+    if count_filled(header[width:]):
+        source.notes.append("The header has more names than most rows have cells.")
+        return [cell.strip() for cell in header]
+    if len(header) == width - 1 and any(row[-1] for row in body):  # as R writes a table with row names
+        source.notes.append("The header is one name short, so the first column is taken to have none.")
+        return ["", *_tidied(header, width - 1)]
+    return _tidied(header, width)
