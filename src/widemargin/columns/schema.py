@@ -5,82 +5,23 @@ A table becomes a matrix with one column for each of its own: a number or NaN, o
 
 from __future__ import annotations
 
-import collections
+import math
 import re
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-import pyarrow as pa
 
+from widemargin.columns.cells import MISSING_KEY, Cells, decimal_mark
+from widemargin.columns.labels import UNSEEN
+from widemargin.columns.rows import Rows
 from widemargin.runtime.arrays import Array
-from widemargin.tables import cells
-from widemargin.tables.table import Batch, Table
+from widemargin.tables.cells import name_key
+from widemargin.tables.table import Table
 
-MOST_CATEGORIES = 200
-UNSEEN = -1.0
-
-
-def decimal_mark(batch: Batch, columns: Sequence[int], usual: str | None = None) -> str:
-    """Which mark this file's numbers use. ``usual`` is the training file's, which settles a doubt."""
-    source = batch.table.source
-    if source.reading.decimal:
-        return source.reading.decimal
-    votes, doubtful = cells.decimal_evidence(batch.columns[at] for at in columns)
-    if votes:
-        return votes.most_common(1)[0][0]
-    if doubtful and not usual:
-        raise ValueError(
-            f"{source.name}: the comma in {doubtful!r} may mark decimals or thousands. Pass --decimal ',' or '.'"
-        )
-    return usual or "."
-
-
-@dataclass
-class Cells:
-    """A batch, with the conventions of its file."""
-
-    batch: Batch
-    decimal: str
-    missing: tuple[str, ...]
-
-    def numbers(self, column: int, cure: str = "") -> Array:
-        values, bad = cells.numbers(self.batch.columns[column], self.decimal, self.missing)
-        if bad.any():
-            raise self.batch.fault(
-                int(bad.argmax()), column, f"is not a number. If it means no value, pass it as --missing{cure}."
-            )
-        return values
-
-    def keys(self, column: int, *, none_is_a_name: bool = False) -> tuple[list[str], list[str], Array]:
-        """The distinct cells; what each is matched by, which is '' if it is missing; and each row's cell."""
-        spellings, which = cells.spellings(self.batch.columns[column])
-        values = cells.numbers(pa.array(spellings, pa.string()), self.decimal, self.missing)[0].tolist()
-        missing = set(self.missing) - ({"none"} if none_is_a_name else set())
-        names = [cells.name_key(spelling) for spelling in spellings]
-        # Long numbers are codes, whose last digits a float would lose.
-        keys = [
-            repr(v + 0.0).removesuffix(".0") if abs(v) < 1e15 else name for name, v in zip(names, values, strict=True)
-        ]
-        return spellings, ["" if name in missing else key for name, key in zip(names, keys, strict=True)], which
-
-    def levels(
-        self, column: int, *, none_is_a_name: bool = False
-    ) -> tuple[collections.Counter[str], dict[str, list[str]]]:
-        """How often each key occurs, and its spellings from the most common."""
-        spellings, keys, which = self.keys(column, none_is_a_name=none_is_a_name)
-        counts, tallies, spelt = np.bincount(which).tolist(), collections.Counter[str](), collections.defaultdict(list)
-        for count, spelling, key in sorted(
-            zip(counts, spellings, keys, strict=True), key=lambda item: (-item[0], item[1])
-        ):
-            tallies[key] += count
-            spelt[key].append(spelling)
-        return tallies, spelt
-
-    def codes(self, column: int, known: Sequence[str], *, none_is_a_name: bool = False) -> Array:
-        _, keys, which = self.keys(column, none_is_a_name=none_is_a_name)
-        positions = {key: position for position, key in enumerate(known)}
-        return np.array([positions.get(key, UNSEEN) for key in keys], np.float64)[which]
+_MOST_SPELLINGS = 8  # an ONNX graph matches exact text, so it needs them, but they must not swell the model file
+_NUMBER_KEY = re.compile(r"-?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?")
 
 
 @dataclass
@@ -88,19 +29,12 @@ class Column:
     name: str
     position: int  # in the training file
     categories: list[str] = field(default_factory=list)  # their keys; a column of numbers has none
-    spellings: list[list[str]] = field(default_factory=list)
+    spellings: list[list[str]] = field(default_factory=list)  # of each category, the most common first
 
     @classmethod
-    def of_categories(cls, name: str, position: int, keys: Sequence[str], spelt: Mapping[str, list[str]]) -> Column:
-        def order(key: str) -> tuple[float, str]:
-            return (
-                (float(key), "")
-                if re.fullmatch(r"-?[\d.]+(e[+-]?\d+)?", key) and key.count(".") < 2 and key != "."
-                else (np.inf, key)
-            )
-
-        keys = sorted(keys, key=order)
-        return cls(name, position, keys, [spelt[key][:8] for key in keys])
+    def of_categories(cls, name: str, position: int, keys: Sequence[str], spellings: Mapping[str, list[str]]) -> Column:
+        categories = sorted(keys, key=_numbers_then_words)
+        return cls(name, position, categories, [spellings[key][:_MOST_SPELLINGS] for key in categories])
 
 
 @dataclass
@@ -115,32 +49,77 @@ class Schema:
     def names(self) -> list[str]:
         return [column.name for column in (*self.columns, self.target)]
 
-    def locate(self, table: Table, *, with_target: bool) -> list[int]:
-        """Find the columns by name or, in a file without a header, by position."""
-        wanted, name = [*self.columns, self.target][: len(self.columns) + with_target], table.source.name
-        was_named = any(column.name != str(column.position + 1) for column in (*self.columns, self.target))
-        if table.has_header and (was_named or table.find(self.columns[0].name) is not None):
-            if absent := [column.name for column in wanted if table.find(column.name) is None]:
-                raise ValueError(
-                    f"{name} lacks the column(s) {', '.join(map(repr, absent))} in its header, which the model needs."
-                )
-            return [table.require(column.name, "the model") for column in wanted]
-        lacks_target = len(table.names) == self.width - 1 and not with_target
-        if len(table.names) != self.width and not lacks_target:
-            raise ValueError(
-                f"{name} has {len(table.names)} columns, to match by position with {self.width} in training."
-            )
-        return [column.position - (lacks_target and column.position > self.target.position) for column in wanted]
+    def read(self, table: Table, *, with_target: bool) -> Iterator[Rows]:
+        """Yield a table's rows, batch by batch. At the end, unseen categories are added to its source's notes."""
+        wanted = [*self.columns, self.target] if with_target else self.columns
+        positions = self._locate(table, wanted, with_target=with_target)
+        numeric = [at for at, column in zip(positions, wanted, strict=True) if not column.categories]
+        missing = (*self.missing, *map(name_key, table.source.reading.missing))
+        # Numbers between commas, and those of Parquet or a workbook, hardly ever have a decimal comma.
+        usual_decimal = "." if table.delimiter in (",", "") else self.decimal
 
-    def encode(self, data: Cells, positions: Sequence[int]) -> Array:
-        raw = np.empty((len(self.columns), len(data.batch.columns[0])))
-        for out, column, at in zip(raw, self.columns, positions, strict=False):
-            out[:] = data.codes(at, column.categories) if column.categories else data.numbers(at)
-        return raw.T
+        decimal = None
+        unseen: Counter[str] = Counter()
+        for batch in table.batches():
+            if decimal is None:
+                decimal = decimal_mark(batch, numeric, usual_decimal)
+            cells = Cells(batch, decimal, missing)
+            X = self.encode(cells, positions[: len(self.columns)])
+            y = self.targets(cells, positions[-1]) if with_target else None
+            unseen.update(self._count_unseen(X))
+            yield Rows(X, y, batch)
+        for name, count in unseen.items():
+            if count:
+                note = f"{count:,} row(s) have an unseen category in {name!r}, which matches none of the model's."
+                table.source.notes.append(note)
 
-    def targets(self, data: Cells, position: int) -> Array:
+    def encode(self, cells: Cells, positions: Sequence[int]) -> Array:
+        """The matrix for a batch that has this schema's columns at these positions."""
+        transposed = np.empty((len(self.columns), len(cells.batch.columns[0])))
+        for out, column, at in zip(transposed, self.columns, positions, strict=True):
+            out[:] = cells.codes(at, column.categories) if column.categories else cells.numbers(at)
+        return transposed.T
+
+    def targets(self, cells: Cells, position: int) -> Array:
         """Values or class codes, with NaN where the cell is empty, and `UNSEEN` for a new class."""
-        if not self.target.categories:
-            return data.numbers(position)
-        codes = data.codes(position, [*self.target.categories, ""], none_is_a_name="none" in self.target.categories)
-        return np.where(codes == len(self.target.categories), np.nan, codes)
+        classes = self.target.categories
+        if not classes:
+            return cells.numbers(position)
+        codes = cells.codes(position, [*classes, MISSING_KEY], none_is_a_name="none" in classes)
+        return np.where(codes == len(classes), np.nan, codes)
+
+    def _count_unseen(self, X: Array) -> dict[str, int]:
+        return {
+            column.name: int((X[:, at] == UNSEEN).sum()) for at, column in enumerate(self.columns) if column.categories
+        }
+
+    def _locate(self, table: Table, wanted: list[Column], *, with_target: bool) -> list[int]:
+        """Find the columns by name or, if either file has no header, by position."""
+        had_header = any(column.name != str(column.position + 1) for column in (*self.columns, self.target))
+        if table.has_header and (had_header or table.find(self.columns[0].name) is not None):
+            return _locate_by_name(table, wanted)
+        width = len(table.names)
+        positions = [column.position for column in wanted]
+        if width == self.width:
+            return positions
+        if width == self.width - 1 and not with_target:  # the target's column was removed
+            return [at - 1 if at > self.target.position else at for at in positions]
+        raise ValueError(
+            f"{table.source.name} has {width} columns, to match by position with {self.width} in training."
+        )
+
+
+def _locate_by_name(table: Table, wanted: list[Column]) -> list[int]:
+    absent = [repr(column.name) for column in wanted if table.find(column.name) is None]
+    if absent:
+        raise ValueError(
+            f"{table.source.name} lacks the column(s) {', '.join(absent)} in its header, which the model needs."
+        )
+    return [table.require(column.name, "the model") for column in wanted]
+
+
+def _numbers_then_words(key: str) -> tuple[float, str]:
+    """An order in which 2 comes before 10."""
+    if _NUMBER_KEY.fullmatch(key):
+        return float(key), ""
+    return math.inf, key
