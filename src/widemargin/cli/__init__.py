@@ -1,34 +1,43 @@
-"""The ``widemargin`` command. Each subcommand imports the library only when it runs."""
+"""The ``widemargin`` command. So that ``--help`` is quick, each subcommand imports the library only when it runs."""
 
 import gc
 import warnings
-from typing import Any
 
 import click
 
 from widemargin import __version__
-from widemargin.cli.common import printable
 from widemargin.cli.evaluate import evaluate
 from widemargin.cli.export import export
 from widemargin.cli.inspect import inspect
 from widemargin.cli.predict import predict
+from widemargin.cli.terminal import printable
 from widemargin.cli.train import train
 from widemargin.errors import MissingExtraError
 
+_INTERRUPTED_EXIT_CODE = 130  # the shell's convention: 128 plus the number of SIGINT
+_OBJECTS_BETWEEN_COLLECTIONS = 1_000_000  # high enough that importing the library seldom sets off the collector
+
 
 class _Commands(click.Group):
-    def invoke(self, ctx: click.Context) -> Any:
+    """Shows warnings, and the errors that a user can mend, as plain messages."""
+
+    def invoke(self, ctx: click.Context) -> object:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
+            warnings.showwarning = _show_warning
             try:
                 return super().invoke(ctx)
             except BrokenPipeError:
                 raise  # click ends quietly
             except (ValueError, OSError, MemoryError, MissingExtraError) as error:
-                raise click.ClickException(printable(str(error)) or "Out of memory.") from error
+                message = printable(str(error)) or "Out of memory."  # a MemoryError may have no text
+                raise click.ClickException(message) from error
             except KeyboardInterrupt:
                 click.echo("Interrupted.", err=True)
-                ctx.exit(130)
+                ctx.exit(_INTERRUPTED_EXIT_CODE)
+
+
+def _show_warning(message: Warning | str, *_origin: object, **_named_origin: object) -> None:
+    click.echo(f"Warning: {message}", err=True)
 
 
 @click.group(
@@ -43,7 +52,7 @@ def main() -> None:
 
 def run() -> None:
     """The console script. Collecting the imports' objects, on the way in and out, would take a fifth of a short run."""
-    gc.set_threshold(1_000_000)
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         main()
     finally:

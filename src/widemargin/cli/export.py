@@ -3,7 +3,8 @@
 import click
 
 import widemargin
-from widemargin.cli.common import MODEL_FILE, OUTPUT_FILE, output_stream, require_separate
+from widemargin.cli.files import output_stream, require_separate
+from widemargin.cli.options import MODEL_FILE, OUTPUT_FILE
 
 
 @click.command()
@@ -14,9 +15,11 @@ from widemargin.cli.common import MODEL_FILE, OUTPUT_FILE, output_stream, requir
 )
 def export(model_file: str, output: str, kind: str | None) -> None:
     """Write MODEL as ONNX, or as a LIBSVM model."""
-    require_separate([model_file], [output])
+    require_separate(inputs=[model_file], outputs=[output])
+    if kind is None:
+        kind = "onnx" if output.lower().endswith(".onnx") else "libsvm"
     model = widemargin.load(model_file)
-    if kind == "libsvm" or (kind is None and not output.lower().endswith(".onnx")):
+    if kind == "libsvm":
         widemargin.save_libsvm(model, output)
     else:
         with output_stream(output) as stream:

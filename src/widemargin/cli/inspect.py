@@ -2,7 +2,9 @@
 
 import click
 
-from widemargin.cli.common import MODEL_FILE, json_option, load_for_files, show
+from widemargin.cli.files import load_data_model
+from widemargin.cli.options import MODEL_FILE, json_option
+from widemargin.cli.terminal import show_json, show_text
 
 
 @click.command()
@@ -12,4 +14,8 @@ def inspect(model_file: str, as_json: bool) -> None:
     """Print MODEL's parameters, columns, margin and certificate."""
     from widemargin.report.description import describe
 
-    show(describe(load_for_files(model_file)), as_json=as_json)
+    model = load_data_model(model_file)
+    if as_json:
+        show_json(describe(model, unknown=None))
+    else:
+        show_text(describe(model))
