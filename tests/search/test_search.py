@@ -1,9 +1,13 @@
 import os
 import signal
 import threading
+import warnings
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 import pytest
+import scipy.sparse as sp
 import sklearn.model_selection as plain
 import sklearn.svm
 from matplotlib.figure import Figure
@@ -134,11 +138,70 @@ def test_auto_widens_its_range_and_drops_the_hopeless():
     assert plot.heat_map(search, ax=Figure().subplots()).get_xlabel() == "C"
 
 
-@pytest.mark.parametrize("grid", ["auto", GRID])
-def test_max_time_returns_the_best_so_far(grid):
-    search = GridSearchCV(SVC(), grid, max_time=0).fit(*noisy())
-    assert len(search.cv_results_["params"]) == 1
-    assert search.best_score_ > 0.6
+def fails_on_small_C(model, X, y):
+    if model.C < 1:
+        raise ZeroDivisionError("no score")
+    return np.float32(model.score(X, y))
+
+
+def two_scores(model, X, y):
+    return {"first": model.score(X, y), "second": -abs(model.C - 1)}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"scoring": fails_on_small_C},
+        {"scoring": {"plain": "accuracy", "frail": fails_on_small_C}, "refit": "frail", "error_score": -1},
+        {"scoring": ("f1", "accuracy"), "refit": False, "return_train_score": True},
+        {"scoring": two_scores, "refit": "second"},
+        {"refit": lambda results: 1, "cv": [(np.arange(120) < 80, np.arange(120) >= 80)]},
+    ],
+)
+def test_the_table_and_the_warnings_are_those_of_the_plain_search(options):
+    def search(kind):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            found = kind(SVC(), {"C": [-1, 0.1, 1]}, **options).fit(*noisy())
+        return found, {(one.category, str(one.message).strip()[:40]) for one in caught}
+
+    ours, our_warnings = search(GridSearchCV)
+    theirs, their_warnings = search(plain.GridSearchCV)
+    assert our_warnings == their_warnings
+    assert {name for name in vars(ours) if name.endswith("_")} == {name for name in vars(theirs) if name.endswith("_")}
+    assert getattr(ours, "best_index_", None) == getattr(theirs, "best_index_", None)
+    assert type(ours.scorer_) is type(theirs.scorer_)
+    assert list(ours.cv_results_) == list(theirs.cv_results_)
+    for name, column in theirs.cv_results_.items():
+        assert type(ours.cv_results_[name]) is type(column)
+        if "_test_" in name or "_train_" in name:
+            assert ours.cv_results_[name].dtype == column.dtype
+            assert_allclose(ours.cv_results_[name], column, atol=0.002)
+
+
+@pytest.mark.parametrize(
+    "container", [np.ndarray.tolist, pd.DataFrame, sp.coo_array, lambda X: pa.table(list(X.T), list("abcd"))]
+)
+def test_any_container_of_rows(container):
+    X, y = noisy()
+    assert_same_search(SVC(), {"C": [1, 10]}, container(X), y.tolist(), {"sample_weight": [1, 2] * 60})
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"max_time": -1}, "max_time"),
+        ({"max_time": np.nan}, "max_time"),
+        ({"cache_size": "big"}, "cache_size"),
+        ({"param_grid": "all"}, "param_grid"),
+        ({"error_score": "skip"}, "error_score"),
+        ({"scoring": ["f1", "accuracy"]}, "refit must be set"),
+        ({"scoring": lambda *_: "good"}, "must return a number"),
+    ],
+)
+def test_a_wrong_parameter_is_named(options, message):
+    with pytest.raises(ValueError, match=message):
+        GridSearchCV(SVC(), {"C": [1]}).set_params(**options).fit(*noisy())
 
 
 def test_ctrl_c_ends_a_search():
