@@ -1,8 +1,13 @@
 """Colours and shapes that stay apart for colour-blind readers, and in grey."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 from widemargin.errors import import_extra
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#777777")  # Okabe and Ito
 _MARKERS = "o^sDvP*"
@@ -18,12 +23,18 @@ def marker(number: int) -> str:
     return _MARKERS[number % len(_MARKERS)]
 
 
-def plain(text: Any) -> str:
+def line(number: int) -> str:
+    return LINES[number % len(LINES)]
+
+
+def plain(text: object) -> str:
     """A user's text, which matplotlib must neither read as mathematics nor hide from a legend."""
-    return str(text).replace("$", r"\$").replace("_", "\N{ZERO WIDTH SPACE}_", str(text).startswith("_"))
+    escaped = str(text).replace("$", r"\$")
+    return f"\N{ZERO WIDTH SPACE}{escaped}" if escaped.startswith("_") else escaped
 
 
-def axes(ax: Any) -> Any:
-    ax = ax or import_extra("matplotlib.pyplot", "plot").subplots(layout="constrained")[1]
+def axes(ax: Axes | None) -> Axes:
+    if ax is None:
+        _, ax = import_extra("matplotlib.pyplot", "plot").subplots(layout="constrained")
     ax.spines[["top", "right"]].set_visible(False)
     return ax
