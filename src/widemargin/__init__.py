@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from widemargin.estimators.single import OneClassSVM as OneClassSVM
     from widemargin.estimators.svc import SVC as SVC
     from widemargin.estimators.svc import NuSVC as NuSVC
-    from widemargin.formats.libsvm_model import load_libsvm as load_libsvm
-    from widemargin.formats.libsvm_model import save_libsvm as save_libsvm
+    from widemargin.formats.libsvm_reading import load_libsvm as load_libsvm
+    from widemargin.formats.libsvm_writing import save_libsvm as save_libsvm
     from widemargin.formats.model_file import load as load
     from widemargin.formats.model_file import save as save
     from widemargin.formats.onnx_graph import to_onnx as to_onnx
@@ -44,7 +44,8 @@ _MODULES = {
     "estimators.svc": ["NuSVC", "SVC"],
     "formats.model_file": ["load", "save"],
     "search.grid": ["GridSearchCV"],
-    "formats.libsvm_model": ["load_libsvm", "save_libsvm"],
+    "formats.libsvm_reading": ["load_libsvm"],
+    "formats.libsvm_writing": ["save_libsvm"],
     "formats.onnx_graph": ["to_onnx"],
     "kernels": ["check_kernel"],
     "models.report": ["Certificate", "FitReport"],

@@ -1,131 +1,102 @@
-"""What the kernel SVMs share: the choice of a Gram for the dual solver."""
+"""What the kernel SVMs share."""
 
 from __future__ import annotations
 
-import math
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Self
 
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.backends.cluster.shards import Shards
-from widemargin.estimators.base import POSITIVE
-from widemargin.estimators.integrity import WHOLE, require, require_array
-from widemargin.estimators.kernel_based import DEVICE, KernelEstimator
-from widemargin.fitting.distinct import Distinct
-from widemargin.fitting.large_columns import may_have_large_columns
-from widemargin.fitting.primal import FEWEST_ROWS
-from widemargin.gram.base import Gram
-from widemargin.gram.design import far_offsets, shifted
-from widemargin.gram.linear import LinearGram
-from widemargin.kernels.builtin import is_linear
-from widemargin.models.machine import KernelMachine
-from widemargin.models.report import Certificate, FitReport
-from widemargin.runtime.arrays import Array
-from widemargin.runtime.control import Control
+from widemargin.estimators import rules
+from widemargin.estimators.kernel_based import KernelEstimator
+from widemargin.estimators.views import View
+from widemargin.fitting.rows import ClusterFeatures, TrainingRows
+from widemargin.fitting.svm import Recipe, SvmFit
+from widemargin.kernels.base import Kernel
+from widemargin.models.checks import require
+from widemargin.models.kernel_model import KernelModel, Meaning
+from widemargin.models.outputs import Outputs
+from widemargin.models.report import Certificate
+from widemargin.runtime.arrays import Array, Matrix
+from widemargin.runtime.control import Options
+from widemargin.runtime.memory import budget_bytes
 from widemargin.solvers.formulations import Formulation
 
-_FEWEST_ROUGH_ROWS = 1500
+
+def _dual_coefficients(model: KernelModel[Outputs]) -> Matrix:
+    """As in scikit-learn, they are sparse if the support vectors are."""
+    is_sparse = sp.issparse(model.centres) and isinstance(model.kernel, Kernel)
+    return type(model.centres)(model.weights.T) if is_sparse else model.weights.T
 
 
-class KernelSVM(KernelEstimator):
-    _parameter_constraints = (
-        KernelEstimator._parameter_constraints
-        | {
-            "cache_size": [POSITIVE],
-            "shrinking": ["boolean"],
-        }
-        | DEVICE
-    )
+class KernelSVM(KernelEstimator[Meaning]):
+    shrinking: bool
+    cache_size: float
+    _rules = {**KernelEstimator._rules, "cache_size": rules.POSITIVE, "shrinking": rules.BOOLEAN}
     _can_shard = True
-    _ignores_shifts = True  # as any model does whose coefficients sum to zero
+    _has_zero_sum = True
 
-    @property
-    def _is_standard(self) -> bool:
-        """Whether the problem is one of ours. A subclass's may depend on the rows' number, order or total weight.
-
-        So its rows are not merged or shifted, and its pairs of classes are not stacked.
-        """
-        return str(type(self)._formulate.__module__).startswith("widemargin.")
-
-    def _distinct(self, X: Any, targets: Array, weights: Array) -> Distinct:
-        return super()._distinct(X, targets, weights) if self._is_standard else Distinct.as_given(weights)
-
-    def _bind(self, X: Any, distinct: Distinct, control: Control, largest_problem: int) -> tuple[Gram, Array | None]:
-        """Settle the kernel. Return its Gram on the distinct rows, and what was subtracted from them, if anything."""
-        self.kernel_, rows, offsets = self._resolve_kernel(X, distinct), distinct.rows, None
-        if is_linear(self.kernel_):
-            offsets = far_offsets(X) if self._ignores_shifts and self._is_standard else None
-            X = X if offsets is None else shifted(X, offsets)
-            is_here = self._device is None and not isinstance(X, Shards)
-            cost = getattr(self, "C", 1.0) * distinct.weights.max()
-            if is_here and (largest_problem >= FEWEST_ROWS or may_have_large_columns(X, cost)):
-                return LinearGram(X[rows]), offsets
-        return self._gram(
-            X, rows, rough_first=largest_problem > _FEWEST_ROUGH_ROWS, budget=control.limits.budget
-        ), offsets
-
-    def _warm_scale(self, previous: Any) -> float:
-        """Where most support vectors were at their bound, they will be again under a new C."""
-        ratio = getattr(self, "C", 1.0) / getattr(previous, "_fitted_C", math.nan)
-        return ratio if 2 * len(previous.bounded_support_) > len(previous.support_) and 0 < ratio < math.inf else 1.0
-
-    def _restore(self) -> None:
-        super()._restore()
-        self._fitted_C = getattr(self, "C", 1.0)
-
-    def _check_attributes(self) -> None:
-        super()._check_attributes()
-        require_array(self, "n_support_", WHOLE, (len(getattr(self, "classes_", [0])),))
-        counts = self.n_support_.tolist()
-        require(min(counts) >= 0 and sum(counts) == len(self.support_), self, "n_support_ does not count support_")
-        for name in {"free_support_", "bounded_support_"} & vars(self).keys():
-            require_array(self, name, WHOLE, (None,))
-            require(np.isin(getattr(self, name), self.support_).all(), self, f"{name} is not a part of support_")
-
-    def _finish(
-        self, report: FitReport, offsets: Array | None, planes: dict[int, Array], data: tuple[Any, Any, Any]
-    ) -> FitReport:
-        """Undo the shift, keep the ``planes`` of the scores that have one, and return the finished model's report."""
-        if offsets is not None:
-            self.shift_ = offsets
-        if planes:
-            summed = self._build_machine().coefficients
-            self.planes_ = summed.toarray() if sp.issparse(summed) else summed
-            self.planes_[list(planes)] = list(planes.values())
-        if offsets is not None:
-            self.intercept_ = self.intercept_ - self._build_machine().coefficients @ offsets
-        # In these cases the model's own scores round otherwise than the solver's did, by enough to matter.
-        is_delicate = offsets is not None or planes or report.status == "precision_limit"
-        if is_delicate and not isinstance(data[0], Shards):
-            proof = self._judge(self._build_machine(), *data)
-            is_denied = report.status == "converged" and not proof.kkt_violation <= self.tol
-            report = replace(report, **vars(proof), status="precision_limit" if is_denied else report.status)
-        self.fit_status_ = int(report.status != "converged")
-        return report
-
-    def _certify(self, X: Any, y: Any, sample_weight: Any) -> Certificate:
-        X = self._certifiable(X)
-        return self._judge(self._fresh_machine(X), X, y, sample_weight)
+    dual_coef_ = View(_dual_coefficients)
+    fit_status_: int
+    free_support_: Array
+    bounded_support_: Array
+    any_width_: bool  # these two are only for a model from a LIBSVM file
+    first_feature_: int
+    _fitted_cost: float | None = None
 
     @abstractmethod
-    def _judge(self, machine: KernelMachine, X: Any, y: Any, sample_weight: Any) -> Certificate:
-        """The certificate of a machine, which may be changed, on the training data."""
+    def _formulate(self, targets: Array, weights: Array, /) -> Formulation:
+        """The dual problem of these rows. A classifier's targets are +1 and -1."""
 
-    @staticmethod
-    def _judge_score(
-        machine: KernelMachine, number: int, formulation: Formulation, coefficients: Array, scores: Array
-    ) -> Certificate:
-        """The certificate of one of the machine's scores, whose values at the rows are given with the intercept."""
-        intercept = machine.intercepts[number]
-        level = 0.0
-        if machine.origin is not None:  # measured from there, the sums do not cancel
-            level = float((machine.coefficients[[number]] @ machine.origin)[0])
-        proof = formulation.certify(coefficients, scores - (intercept + level), intercept + level)
-        if machine.planes is None:
-            return proof
-        summed = machine.summed_coefficients[[number]]
-        summed = summed.toarray() if sp.issparse(summed) else summed
-        return formulation.with_plane(proof, coefficients, machine.planes[number], summed[0])
+    @property
+    def _cost(self) -> float:
+        return 1.0
+
+    def _options(self) -> Options:
+        return Options(self.tol, self.shrinking)
+
+    def _budget(self) -> int:
+        return budget_bytes(self.cache_size)
+
+    def _check_notes(self) -> None:
+        super()._check_notes()
+        for name in ("free_support_", "bounded_support_"):
+            rows = np.asarray(vars(self).get(name, ()))
+            require(rows.ndim == 1 and np.isin(rows, self._model.rows).all(), f"{name} is not a part of support_")
+
+    def _recipe(self) -> Recipe:
+        is_standard = type(self)._formulate.__module__.startswith("widemargin.")
+        return Recipe(self._chosen_kernel, self._formulate, self._cost, is_standard, self._has_zero_sum)
+
+    def _warm_weights(
+        self, previous: Self | None, model: KernelModel[Meaning] | None, rows: TrainingRows
+    ) -> Array | None:
+        if previous is None or model is None:
+            return None
+        weights = model.weights_by_row(len(rows))
+        # Where most support vectors were at their bound, they will be again under a new C.
+        if previous._fitted_cost is not None and 2 * len(previous.bounded_support_) > len(model.rows):
+            ratio = self._cost / previous._fitted_cost
+            weights *= ratio if 0 < ratio < np.inf else 1.0
+        return weights
+
+    def _finished(
+        self, found: SvmFit[Meaning], rows: TrainingRows, certify: Callable[[KernelModel[Meaning]], Certificate]
+    ) -> SvmFit[Meaning]:
+        """Write the notes. Where the model's scores round otherwise than the solver's, they have the last word."""
+        model = found.model
+        report = found.report
+        is_delicate = model.origin is not None or model.planes is not None or report.status == "precision_limit"
+        if is_delicate and report.is_known and not isinstance(rows, ClusterFeatures):
+            proof = certify(model)
+            is_denied = report.status == "converged" and not proof.kkt_violation <= self.tol
+            report = replace(report, **vars(proof), status="precision_limit" if is_denied else report.status)
+        support = model.rows.astype(np.int32)
+        self.free_support_ = support[~found.is_bounded]
+        self.bounded_support_ = support[found.is_bounded]
+        self.fit_status_ = int(report.status != "converged")
+        self._fitted_cost = self._cost
+        return replace(found, report=report)

@@ -4,98 +4,101 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable
-from functools import partial
-from numbers import Real
-from typing import Any
+from typing import Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
-from sklearn.utils._param_validation import Hidden, Interval, StrOptions
-from sklearn.utils.validation import check_is_fitted
 
 from widemargin import losses
-from widemargin.estimators.base import NON_NEGATIVE
-from widemargin.estimators.integrity import class_score_count
+from widemargin.estimators import entries, rules
+from widemargin.estimators.arguments import ClassWeight, RandomState
+from widemargin.estimators.base import Attributes
 from widemargin.estimators.lazy import blockwise
-from widemargin.estimators.linear_base import LinearEstimator, Task
-from widemargin.estimators.scoring import CLASS_WEIGHT, ScoringMixin, SoftmaxMixin
-from widemargin.estimators.targets import Labels, encode, real_targets, row_weights
-from widemargin.runtime.arrays import Array
-from widemargin.solvers.linear.loss import Logistic, Loss, Piecewise
-from widemargin.solvers.linear.multiclass import CrammerSinger, Softmax
+from widemargin.estimators.linear_base import LinearEstimator
+from widemargin.estimators.scoring import Scoring, SoftmaxScoring
+from widemargin.estimators.targets import encode, known_labels, real_targets, row_weights, training_labels
+from widemargin.fitting import tasks
+from widemargin.fitting.labels import Labels
+from widemargin.fitting.linear import LinearFit, certify_linear, fit_linear
+from widemargin.fitting.tasks import Penalty, Task
+from widemargin.models.linear_model import LinearModel
+from widemargin.models.outputs import ClassScores, Values
+from widemargin.models.report import Certificate
+from widemargin.runtime.arrays import Array, UserData
+from widemargin.runtime.control import Control
+from widemargin.runtime.documentation import documented
 
-_DUAL = ["boolean", StrOptions({"auto"})]
 
-
-class _LinearClassifier(ScoringMixin, LinearEstimator):
-    _parameter_constraints = LinearEstimator._parameter_constraints | CLASS_WEIGHT | {"dual": _DUAL}
+class _LinearClassifier(Scoring[LinearModel[ClassScores]], LinearEstimator[ClassScores]):
+    class_weight: ClassWeight
+    n_iter_: int | Array
+    _rules = {**LinearEstimator._rules, "class_weight": rules.CLASS_WEIGHT}
 
     @abstractmethod
-    def _class_tasks(self, codes: Array, weights: Array, present: list[int]) -> list[Task]:
-        """``codes`` number the classes that are ``present``."""
+    def _tasks(self, labels: Labels) -> list[Task]: ...
 
-    def _tasks(self, y: Any, sample_weight: Any, rows: int, *, fitting: bool) -> tuple[list[Task], int]:
-        if fitting:
-            labels = Labels.of(y, sample_weight, self.class_weight)
-            self.classes_, self.class_weight_, codes = labels.classes, labels.class_weight, labels.codes
-        else:
-            codes = encode(y, self.classes_, rows)
-        weights = row_weights(sample_weight, rows) * self.class_weight_[codes]
-        present = np.bincount(codes, weights, len(self.classes_)) > 0
-        tasks = self._class_tasks(
-            (np.cumsum(present) - 1).clip(min=0)[codes], weights, np.flatnonzero(present).tolist()
+    def _fit(
+        self, X: UserData, y: UserData, sample_weight: UserData, control: Control, previous: Self | None
+    ) -> LinearFit[ClassScores]:
+        X, y = self._training_data(X, y)
+        labels = training_labels(y, sample_weight, self.class_weight)
+        found = fit_linear(
+            X,
+            lambda rows: self._tasks(labels.on(rows)),
+            labels.costs,
+            labels.codes,
+            ClassScores(labels.classes, labels.class_weights, self._is_logistic),
+            control,
+            fit_intercept=self.fit_intercept,
+            previous=None if previous is None else previous._current_model(),
         )
-        return tasks, 1 if len(present) == 2 else len(present)
+        self.n_iter_ = np.array([found.rounds], np.int32) if self._is_logistic else found.rounds  # as in scikit-learn
+        return found
 
-    def _score_count(self) -> int:
-        return class_score_count(self)
-
-    def _two_classes(self, loss: Callable[[], Loss], present: list[int], share: float, *penalty: float) -> Task:
-        """If other classes have no weight, the two get ``share`` of the one score each, with opposite signs."""
-        if len(self.classes_) == 2:
-            return Task(loss, [0], 1.0, *penalty)
-        return Task(loss, present, np.array([-share, share]), *penalty)
-
-    def _class_scores(self, X: Any) -> Array:
-        return self._scores(X)
+    def _certify(self, X: UserData, y: UserData, sample_weight: UserData) -> Certificate:
+        model = self._current_model()
+        X = self._query(X, model)
+        problems = self._tasks(known_labels(model.outputs, y, sample_weight, X.shape[0]))
+        return certify_linear(X, problems, model.planes, model.intercepts, self.tol, fit_intercept=self.fit_intercept)
 
 
+@documented(entries.LINEAR)
 class LinearSVC(_LinearClassifier):
     """The linear support vector classifier. It needs no scaling of the features, and never penalises the intercept.
 
     Parameters
     ----------
     penalty : "l2" or "l1", default="l2"
-        "l1" needs the squared hinge.
+        The norm of the weights. "l1" needs the squared hinge.
     loss : "squared_hinge" or "hinge", default="squared_hinge"
-    tol : float, default=1e-4
-        The largest duality gap, as a share of the objective, that counts as converged.
-    C : float, default=1.0
+        The cost of a margin below 1.
+    {dual, tol, C}
     multi_class : "ovr" or "crammer_singer", default="ovr"
-        The latter has its own hinge, and ignores ``loss`` and ``penalty``.
-    fit_intercept : bool, default=True
-    max_iter : int, default=1000
-        The most rounds, or -1 for no limit. A fit takes a few dozen.
-    class_weight, verbose, max_time, n_jobs, warm_start
-        As in `SVC`.
-    dual, intercept_scaling, random_state
-        Accepted for scikit-learn's sake. They have no effect.
+        One class against the rest, or one joint hinge, which ignores ``loss`` and ``penalty``.
+    {fit_intercept, intercept_scaling, class_weight, verbose, random_state, max_iter, max_time, n_jobs, warm_start}
 
     Attributes
     ----------
-    classes_, coef_, intercept_, n_features_in_, feature_names_in_, n_iter_
-        As in scikit-learn.
-    class_weight_ : ndarray of shape (n_classes,)
-    fit_report_ : FitReport
+    {classes_, class_weight_, coef_, intercept_, n_iter_, n_features_in_, feature_names_in_, fit_report_}
     margin_ : float, or ndarray of shape (n_classes,)
         The margin's full width, ``2 / |w|``.
+
+    Examples
+    --------
+    >>> from widemargin import LinearSVC
+    >>> X, y = [[0.0], [1.0], [3.0], [4.0]], ["low", "low", "high", "high"]
+    >>> LinearSVC().fit(X, y).predict([[0.5], [5.0]]).tolist()
+    ['low', 'high']
     """
 
-    _parameter_constraints = _LinearClassifier._parameter_constraints | {
-        "penalty": [StrOptions({"l1", "l2"})],
-        "loss": [StrOptions({"hinge", "squared_hinge"})],
-        "multi_class": [StrOptions({"ovr", "crammer_singer"})],
+    penalty: str
+    loss: str
+    multi_class: str
+    _rules = {
+        **_LinearClassifier._rules,
+        "penalty": rules.one_of(["l1", "l2"]),
+        "loss": rules.one_of(["hinge", "squared_hinge"]),
+        "multi_class": rules.one_of(["ovr", "crammer_singer"]),
     }
 
     def __init__(
@@ -109,9 +112,9 @@ class LinearSVC(_LinearClassifier):
         multi_class: str = "ovr",
         fit_intercept: bool = True,
         intercept_scaling: float = 1,
-        class_weight: Any = None,
+        class_weight: ClassWeight = None,
         verbose: int = 0,
-        random_state: Any = None,
+        random_state: RandomState = None,
         max_iter: int = 1000,
         max_time: float | None = None,
         n_jobs: int | None = None,
@@ -119,70 +122,76 @@ class LinearSVC(_LinearClassifier):
     ) -> None:
         self._keep(locals())
 
-    def _class_tasks(self, codes: Array, weights: Array, present: list[int]) -> list[Task]:
-        costs, joint = self.C * weights, self.multi_class == "crammer_singer"
-        if (self.penalty, self.loss, joint) == ("l1", "hinge", False):
+    def _tasks(self, labels: Labels) -> list[Task]:
+        if self.multi_class == "crammer_singer":
+            return tasks.crammer_singer(labels, self.C)
+        if self.penalty == "l1" and self.loss == "hinge":
             raise ValueError("The combination of penalty='l1' and loss='hinge' is not supported: use 'squared_hinge'.")
-
-        def against_the_rest(code: int) -> Loss:
-            return Piecewise(np.where(codes == code, 1.0, -1.0), costs, squared=self.loss != "hinge" and not joint)
-
-        if joint and len(present) > 2:
-            return [Task(partial(CrammerSinger, codes, costs, len(present)), present)]
-        # Crammer and Singer's two weight vectors are each half of the one, which halves the penalty.
-        penalty = (0.5, 0.0) if joint else (1.0, 0.0) if self.penalty == "l2" else (0.0, 1.0)
-        if len(present) == 2:
-            return [self._two_classes(partial(against_the_rest, 1), present, 0.5 if joint else 1.0, *penalty)]
-        return [Task(partial(against_the_rest, code), [row], 1.0, *penalty) for code, row in enumerate(present)]
-
-    def _keep_solution(self, coefficients: Array, intercepts: Array, iterations: int) -> None:
-        self.coef_, self.intercept_, self.n_iter_ = coefficients, intercepts, iterations
+        penalty = Penalty() if self.penalty == "l2" else Penalty(l2=0.0, l1=1.0)
+        return tasks.one_against_the_rest(labels, self.C, penalty, squared=self.loss == "squared_hinge")
 
     @property
-    def margin_(self) -> Any:
-        check_is_fitted(self)
+    def margin_(self) -> float | Array:
+        """The margin's full width, ``2 / |w|``, for each score."""
         with np.errstate(divide="ignore"):
-            widths = 2 / np.linalg.norm(self._theta()[:-1], axis=0)
+            widths = 2 / np.sqrt(self._current_model().planes.sparse().power(2).sum(axis=1))
         return float(widths[0]) if len(widths) == 1 else widths
 
-    def slack(self, X: Any, y: Any) -> Array:
-        """Return each row's ``max(0, 1 - y f(x))``; with many classes, the largest over the problems."""
+    def slack(self, X: UserData, y: UserData) -> Array:
+        """Return each row's ``max(0, 1 - y f(x))``; with many classes, the largest over the problems.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows.
+        y : array-like of shape (n_samples,)
+            Their labels or targets.
+        """
         scores = self._scores(X)
         codes = encode(y, self.classes_, len(scores))
         if scores.shape[1] == 1:
             return losses.hinge(np.where(codes, 1, -1) * scores[:, 0])
         is_own = codes[:, None] == np.arange(scores.shape[1])
-        own, rival = scores[is_own], np.where(is_own, -np.inf, scores).max(axis=1)
+        own = scores[is_own]
+        rival = np.where(is_own, -np.inf, scores).max(axis=1)
         return losses.hinge(own - rival if self.multi_class == "crammer_singer" else np.minimum(own, -rival))
 
 
-class LogisticRegression(SoftmaxMixin, _LinearClassifier):
+@documented(entries.LINEAR)
+class LogisticRegression(_LinearClassifier, SoftmaxScoring[LinearModel[ClassScores]]):
     """Logistic regression, with the softmax for more than two classes.
 
     Parameters
     ----------
-    penalty : "l2", "l1", "elasticnet" or None, optional
+    penalty : "l2", "l1", "elasticnet" or None, default="deprecated"
         By default ``l1_ratio`` alone decides.
     C : float, default=1.0
-        ``float("inf")`` means no penalty.
+        The cost of each unit of loss. ``float("inf")`` means no penalty.
     l1_ratio : float, default=0.0
         The penalty is ``l1_ratio |w|_1 + (1 - l1_ratio) |w|^2 / 2``.
-    tol, fit_intercept, class_weight, max_iter, verbose, max_time, n_jobs, warm_start
-        As in `LinearSVC`.
-    dual, intercept_scaling, random_state, solver
-        Accepted for scikit-learn's sake. They have no effect.
+    {dual, tol, fit_intercept, intercept_scaling, class_weight, random_state, solver, max_iter, verbose}
+    {warm_start, n_jobs, max_time}
 
     Attributes
     ----------
-    classes_, class_weight_, coef_, intercept_, n_features_in_, feature_names_in_, n_iter_, fit_report_
-        As in `LinearSVC`.
+    {classes_, class_weight_, coef_, intercept_, n_iter_, n_features_in_, feature_names_in_, fit_report_}
+
+    Examples
+    --------
+    >>> from widemargin import LogisticRegression
+    >>> X, y = [[0.0], [1.0], [3.0], [4.0]], ["low", "low", "high", "high"]
+    >>> LogisticRegression().fit(X, y).predict_proba([[2.0]]).round(2)
+    array([[0.5, 0.5]])
     """
 
-    _parameter_constraints = _LinearClassifier._parameter_constraints | {
-        "penalty": [StrOptions({"l1", "l2", "elasticnet"}), None, Hidden(StrOptions({"deprecated"}))],
-        "C": [Interval(Real, 0, None, closed="right")],
-        "l1_ratio": [Interval(Real, 0, 1, closed="both"), None],
-        "solver": [StrOptions({"lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga"})],
+    penalty: str | None
+    l1_ratio: float | None
+    _rules = {
+        **_LinearClassifier._rules,
+        "penalty": rules.one_of(["l1", "l2", "elasticnet", "deprecated"]) | rules.NONE,
+        "C": rules.POSITIVE_OR_INFINITE,
+        "l1_ratio": rules.real("[0.0, 1.0]", lambda value: 0 <= value <= 1) | rules.NONE,
+        "solver": rules.one_of(["lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga"]),
     }
 
     def __init__(
@@ -195,8 +204,8 @@ class LogisticRegression(SoftmaxMixin, _LinearClassifier):
         tol: float = 1e-4,
         fit_intercept: bool = True,
         intercept_scaling: float = 1,
-        class_weight: Any = None,
-        random_state: Any = None,
+        class_weight: ClassWeight = None,
+        random_state: RandomState = None,
         solver: str = "lbfgs",
         max_iter: int = 100,
         verbose: int = 0,
@@ -206,36 +215,47 @@ class LogisticRegression(SoftmaxMixin, _LinearClassifier):
     ) -> None:
         self._keep(locals())
 
-    def _class_tasks(self, codes: Array, weights: Array, present: list[int]) -> list[Task]:
+    def _tasks(self, labels: Labels) -> list[Task]:
         if self.penalty == "elasticnet" and self.l1_ratio is None:
             raise ValueError("l1_ratio must be specified when penalty is elasticnet.")
+        if self.penalty is None or math.isinf(self.C):
+            return tasks.logistic(labels, 1.0, Penalty(l2=0.0))
         ratio = {"l1": 1.0, "l2": 0.0}.get(self.penalty, float(self.l1_ratio or 0))
-        unpenalised = self.penalty is None or math.isinf(self.C)
-        costs, penalty = (weights, (0.0, 0.0)) if unpenalised else (self.C * weights, (1 - ratio, ratio))
-        if len(present) == 2:
-            return [self._two_classes(partial(Logistic, 2.0 * codes - 1, costs), present, 0.5, *penalty)]
-        return [Task(partial(Softmax, codes, costs, len(present)), present, 1.0, *penalty)]
-
-    def _keep_solution(self, coefficients: Array, intercepts: Array, iterations: int) -> None:
-        self.coef_, self.intercept_, self.n_iter_ = coefficients, intercepts, np.array([iterations], np.int32)
+        return tasks.logistic(labels, self.C, Penalty(l2=1 - ratio, l1=ratio))
 
 
-class LinearSVR(RegressorMixin, LinearEstimator):
+@documented(entries.LINEAR)
+class LinearSVR(RegressorMixin, LinearEstimator[Values]):
     """Linear support vector regression.
 
     Parameters
     ----------
-    epsilon : float, default=0.0
-        The tube's half-width, in the target's units.
+    {epsilon, tol, C}
     loss : "epsilon_insensitive" or "squared_epsilon_insensitive", default="epsilon_insensitive"
+        The cost of an error outside the tube.
+    {fit_intercept, intercept_scaling, dual, verbose, random_state, max_iter, max_time, n_jobs, warm_start}
 
-    The other parameters and the attributes are those of `LinearSVC` that do not concern classes.
+    Attributes
+    ----------
+    {intercept_, n_iter_, n_features_in_, feature_names_in_, fit_report_}
+    coef_ : ndarray of shape (n_features,)
+        The weights.
+
+    Examples
+    --------
+    >>> from widemargin import LinearSVR
+    >>> X, y = [[0.0], [1.0], [2.0], [3.0]], [0.0, 2.0, 4.0, 6.0]
+    >>> LinearSVR(C=100).fit(X, y).coef_.round(2)
+    array([2.])
     """
 
-    _parameter_constraints = LinearEstimator._parameter_constraints | {
-        "epsilon": [NON_NEGATIVE],
-        "loss": [StrOptions({"epsilon_insensitive", "squared_epsilon_insensitive"})],
-        "dual": _DUAL,
+    epsilon: float
+    loss: str
+    n_iter_: int
+    _rules = {
+        **LinearEstimator._rules,
+        "epsilon": rules.NON_NEGATIVE,
+        "loss": rules.one_of(["epsilon_insensitive", "squared_epsilon_insensitive"]),
     }
 
     def __init__(
@@ -249,7 +269,7 @@ class LinearSVR(RegressorMixin, LinearEstimator):
         intercept_scaling: float = 1.0,
         dual: bool | str = "auto",
         verbose: int = 0,
-        random_state: Any = None,
+        random_state: RandomState = None,
         max_iter: int = 1000,
         max_time: float | None = None,
         n_jobs: int | None = None,
@@ -257,19 +277,57 @@ class LinearSVR(RegressorMixin, LinearEstimator):
     ) -> None:
         self._keep(locals())
 
-    def _tasks(self, y: Any, sample_weight: Any, rows: int, *, fitting: bool) -> tuple[list[Task], int]:
-        arguments = real_targets(y, rows), self.C * row_weights(sample_weight, rows), self.epsilon
-        return [Task(partial(Piecewise, *arguments, squared=self.loss.startswith("squared")), [0])], 1
+    def _tasks(self, targets: Array, weights: Array) -> list[Task]:
+        return tasks.tube(targets, self.C * weights, self.epsilon, squared=self.loss.startswith("squared"))
 
-    def _keep_solution(self, coefficients: Array, intercepts: Array, iterations: int) -> None:
-        self.coef_, self.intercept_, self.n_iter_ = coefficients[0], intercepts, iterations
+    def _fit(
+        self, X: UserData, y: UserData, sample_weight: UserData, control: Control, previous: Self | None
+    ) -> LinearFit[Values]:
+        X, y = self._training_data(X, y)
+        targets = real_targets(y, X.shape[0])
+        weights = row_weights(sample_weight, X.shape[0])
+        found = fit_linear(
+            X,
+            lambda rows: self._tasks(targets[rows], weights[rows]),
+            weights,
+            None,
+            Values(),
+            control,
+            fit_intercept=self.fit_intercept,
+            previous=None if previous is None else previous._current_model(),
+        )
+        self.n_iter_ = found.rounds
+        return found
+
+    def _certify(self, X: UserData, y: UserData, sample_weight: UserData) -> Certificate:
+        model = self._current_model()
+        X = self._query(X, model)
+        problems = self._tasks(real_targets(y, X.shape[0]), row_weights(sample_weight, X.shape[0]))
+        return certify_linear(X, problems, model.planes, model.intercepts, self.tol, fit_intercept=self.fit_intercept)
+
+    def _outputs_from(self, attributes: Attributes) -> Values:
+        return Values()
 
     @blockwise
-    def predict(self, X: Any) -> Array:
-        """Return the fitted function's values, of shape (n_samples,)."""
+    def predict(self, X: UserData) -> Array:
+        """Return the fitted function's values, of shape (n_samples,).
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows.
+        """
         return self._scores(X).ravel()
 
-    def slack(self, X: Any, y: Any) -> Array:
-        """Return how far each row lies outside the tube."""
+    def slack(self, X: UserData, y: UserData) -> Array:
+        """Return how far each row lies outside the tube.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows.
+        y : array-like of shape (n_samples,)
+            Their labels or targets.
+        """
         predicted = self.predict(X)
         return losses.epsilon_insensitive(real_targets(y, len(predicted)) - predicted, self.epsilon)

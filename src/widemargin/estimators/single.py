@@ -3,97 +3,119 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from numbers import Real
-from typing import Any, Self
+from collections.abc import Set
+from typing import Self
 
 import numpy as np
 from sklearn.base import OutlierMixin, RegressorMixin
-from sklearn.utils._param_validation import Interval
-from sklearn.utils.validation import _num_samples
 
 from widemargin import losses
-from widemargin.estimators.base import NON_NEGATIVE, POSITIVE
+from widemargin.estimators import entries, rules
+from widemargin.estimators.arguments import KernelArgument
+from widemargin.estimators.base import Attributes
+from widemargin.estimators.kernel_based import Placed
 from widemargin.estimators.kernel_svm import KernelSVM
 from widemargin.estimators.lazy import blockwise
 from widemargin.estimators.targets import real_targets, row_weights
-from widemargin.fitting.binary import summarise, train
-from widemargin.models.machine import KernelMachine
-from widemargin.models.report import Certificate, FitReport
-from widemargin.runtime.arrays import Array
+from widemargin.estimators.views import View, floats
+from widemargin.fitting.svm import SvmFit, fit_one_score
+from widemargin.fitting.svm_certificates import certify_one_score
+from widemargin.models.kernel_model import KernelModel, Meaning
+from widemargin.models.outputs import Novelty, Outputs, Values
+from widemargin.models.report import Certificate
+from widemargin.runtime.arrays import Array, UserData
 from widemargin.runtime.control import Control
+from widemargin.runtime.documentation import documented
 from widemargin.solvers.formulations import EpsilonRegression, Formulation, NuRegression, OneClass
 
-_NU = [Interval(Real, 0, 1, closed="right")]
 
+class _SingleProblem(KernelSVM[Meaning]):
+    n_iter_: int
+    n_support_ = View[KernelModel[Outputs], Array](lambda model: np.array([len(model.rows)], np.int32))
 
-class _SingleProblem(KernelSVM):
     @abstractmethod
-    def _formulate(self, targets: Array, weights: Array) -> Formulation: ...
+    def _targets(self, y: UserData, rows: int) -> Array: ...
 
-    def _targets(self, y: Any, rows: int) -> Array:
+    def _fit(
+        self, X: Placed, y: UserData, sample_weight: UserData, control: Control, previous: Self | None
+    ) -> SvmFit[Meaning]:
+        rows, y = self._training_rows(X, y)
+        targets = self._targets(y, len(rows))
+        weights = row_weights(sample_weight, len(rows))
+        warm = self._warm_weights(previous, self._warm_model(previous, rows), rows)
+        found = fit_one_score(rows, targets, weights, self._outputs_from({}), self._recipe(), warm, control)
+        self.n_iter_ = int(found.steps[0])
+        return self._finished(
+            found, rows, lambda model: certify_one_score(model, rows.X, self._formulate(targets, weights))
+        )
+
+    def _certify(self, X: UserData, y: UserData, sample_weight: UserData) -> Certificate:
+        model, rows = self._with_its_training_rows(X)
+        formulation = self._formulate(self._targets(y, len(rows)), row_weights(sample_weight, len(rows)))
+        return certify_one_score(model, rows.X, formulation)
+
+    def _model_from(self, attributes: Attributes, edited: Set[str]) -> KernelModel[Meaning]:
+        if "n_support_" in edited and np.ravel(attributes["n_support_"]).tolist() != [len(attributes["support_"])]:
+            raise ValueError("n_support_ does not count the support vectors")
+        return super()._model_from(attributes, edited)
+
+
+class _Regressor(RegressorMixin, _SingleProblem[Values]):
+    C: float
+
+    @property
+    def _cost(self) -> float:
+        return self.C
+
+    def _targets(self, y: UserData, rows: int) -> Array:
         return real_targets(y, rows)
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, control: Control, previous: Any) -> FitReport:
-        X, y = self._training_data(X, y)
-        targets = self._targets(y, _num_samples(X))
-        distinct = self._distinct(X, targets, row_weights(sample_weight, len(targets)))
-        warm = None
-        if previous is not None and previous._was_fitted_on(X):
-            warm = distinct.gather(previous._coefficients_by_row(len(targets))[:, 0]) * self._warm_scale(previous)
-        formulation = self._formulate(targets[distinct.rows], distinct.weights)
-        gram, offsets = self._bind(X, distinct, control, len(distinct.rows))
-        solution = train(gram, formulation, control, warm)[0]
-        _, rows, coefficients, at_bound = distinct.share_out(solution.support, solution.coefficients, solution.bounds)
-        order = np.argsort(rows)
-        self._keep_support(X, rows[order], coefficients[None, order], np.array([solution.intercept]))
-        self.free_support_, self.bounded_support_ = (
-            self.support_[~at_bound[order]],
-            self.support_[at_bound[order]],
-        )
-        self.n_support_ = np.array([len(rows)], np.int32)
-        self.n_iter_ = solution.iterations
-        planes = {} if solution.plane is None else {0: solution.plane}
-        return self._finish(summarise([solution]), offsets, planes, (X, y, sample_weight))
-
-    def _judge(self, machine: KernelMachine, X: Any, y: Any, sample_weight: Any) -> Certificate:
-        rows = _num_samples(X)
-        formulation = self._formulate(self._targets(y, rows), row_weights(sample_weight, rows))
-        return self._judge_score(
-            machine, 0, formulation, self._coefficients_by_row(rows)[:, 0], machine.scores(X)[:, 0]
-        )
-
-
-class _Regressor(RegressorMixin, _SingleProblem):
-    _parameter_constraints = _SingleProblem._parameter_constraints | {"C": [POSITIVE]}
+    def _outputs_from(self, attributes: Attributes) -> Values:
+        return Values()
 
     @blockwise
-    def predict(self, X: Any) -> Array:
-        """Return the fitted function's values, of shape (n_samples,)."""
+    def predict(self, X: UserData) -> Array:
+        """Return the fitted function's values, of shape (n_samples,).
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows.
+        """
         return self._scores(X, np.ravel)
 
 
+@documented(entries.SVM)
 class SVR(_Regressor):
     """Support vector regression.
 
     Parameters
     ----------
+    {kernel, degree, gamma, coef0, tol}
     C : float, default=1.0
         The cost of each unit of error outside the tube.
-    epsilon : float, default=0.1
-        The tube's half-width, in the target's units.
+    {epsilon, shrinking, cache_size, verbose, max_iter, max_time, n_jobs, warm_start, device}
 
-    The other parameters and the attributes are those of `SVC` that do not concern classes.
+    Attributes
+    ----------
+    {n_support_, free_support_, bounded_support_, fit_status_, support_, support_vectors_, dual_coef_, intercept_}
+    {coef_, kernel_, shape_fit_, planes_, shift_, n_iter_, n_features_in_, feature_names_in_, fit_report_}
+
+    Examples
+    --------
+    >>> from widemargin import SVR
+    >>> X, y = [[0.0], [1.0], [2.0], [3.0]], [0.0, 2.0, 4.0, 6.0]
+    >>> SVR(kernel="linear", C=100, epsilon=0).fit(X, y).predict([[5.0]]).round(2)
+    array([10.])
     """
 
-    _parameter_constraints = _Regressor._parameter_constraints | {
-        "epsilon": [NON_NEGATIVE],
-        "C": [Interval(Real, 0, None, closed="right")],
-    }
+    epsilon: float
+    _rules = {**KernelSVM._rules, "C": rules.POSITIVE_OR_INFINITE, "epsilon": rules.NON_NEGATIVE}
 
     def __init__(
         self,
         *,
-        kernel: Any = "rbf",
+        kernel: KernelArgument = "rbf",
         degree: int = 3,
         gamma: float | str = "scale",
         coef0: float = 0.0,
@@ -114,31 +136,51 @@ class SVR(_Regressor):
     def _formulate(self, targets: Array, weights: Array) -> Formulation:
         return EpsilonRegression(targets, self.C * weights, self.epsilon)
 
-    def slack(self, X: Any, y: Any) -> Array:
-        """Return how far each row lies outside the tube."""
+    def slack(self, X: UserData, y: UserData) -> Array:
+        """Return how far each row lies outside the tube.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows.
+        y : array-like of shape (n_samples,)
+            Their labels or targets.
+        """
         predicted = self.predict(X)
         return losses.epsilon_insensitive(real_targets(y, len(predicted)) - predicted, self.epsilon)
 
 
+@documented(entries.SVM)
 class NuSVR(_Regressor):
     """Support vector regression that finds its own tube width.
 
     Parameters
     ----------
-    nu : float, default=0.5
-        At most this share of the weight lies outside the tube, and at least this share is support vectors.
+    {nu, C, kernel, degree, gamma, coef0, shrinking, tol, cache_size, verbose, max_iter, max_time, n_jobs}
+    {warm_start, device}
 
-    The other parameters, and the attributes, are those of `SVR`.
+    Attributes
+    ----------
+    {n_support_, free_support_, bounded_support_, fit_status_, support_, support_vectors_, dual_coef_, intercept_}
+    {coef_, kernel_, shape_fit_, planes_, shift_, n_iter_, n_features_in_, feature_names_in_, fit_report_}
+
+    Examples
+    --------
+    >>> from widemargin import NuSVR
+    >>> X, y = [[0.0], [1.0], [2.0], [3.0]], [0.0, 2.0, 4.0, 6.0]
+    >>> NuSVR(kernel="linear", C=100).fit(X, y).predict([[5.0]]).round(2)
+    array([10.])
     """
 
-    _parameter_constraints = _Regressor._parameter_constraints | {"nu": _NU}
+    nu: float
+    _rules = {**KernelSVM._rules, "C": rules.POSITIVE, "nu": rules.SHARE}
 
     def __init__(
         self,
         *,
         nu: float = 0.5,
         C: float = 1.0,
-        kernel: Any = "rbf",
+        kernel: KernelArgument = "rbf",
         degree: int = 3,
         gamma: float | str = "scale",
         coef0: float = 0.0,
@@ -158,24 +200,38 @@ class NuSVR(_Regressor):
         return NuRegression(targets, self.C * weights, self.nu)
 
 
-class OneClassSVM(OutlierMixin, _SingleProblem):
+@documented(entries.SVM)
+class OneClassSVM(OutlierMixin, _SingleProblem[Novelty]):
     """Novelty detection: a boundary around most of the training rows.
 
     Parameters
     ----------
-    nu : float, default=0.5
-        At most this share of the weight lies outside, and at least this share is support vectors.
+    {kernel, degree, gamma, coef0, tol, nu, shrinking, cache_size, verbose, max_iter, max_time, n_jobs, warm_start}
+    {device}
 
-    The other parameters and the attributes are those of `SVC` that do not concern classes.
+    Attributes
+    ----------
+    {n_support_, free_support_, bounded_support_, fit_status_, support_, support_vectors_, dual_coef_, intercept_}
+    {coef_, kernel_, shape_fit_, planes_, shift_, n_iter_, n_features_in_, feature_names_in_, fit_report_}
+    offset_ : ndarray of shape (1,)
+        What `score_samples` exceeds `decision_function` by.
+
+    Examples
+    --------
+    >>> from widemargin import OneClassSVM
+    >>> OneClassSVM(nu=0.1).fit([[0.0], [0.5], [1.0], [1.5], [2.0]]).predict([[9.0]])
+    array([-1])
     """
 
-    _parameter_constraints = _SingleProblem._parameter_constraints | {"nu": _NU}
-    _ignores_shifts = False
+    nu: float
+    _rules = {**KernelSVM._rules, "nu": rules.SHARE}
+    _has_zero_sum = False
+    offset_ = View[KernelModel[Novelty], Array](lambda model: -model.intercepts)
 
     def __init__(
         self,
         *,
-        kernel: Any = "rbf",
+        kernel: KernelArgument = "rbf",
         degree: int = 3,
         gamma: float | str = "scale",
         coef0: float = 0.0,
@@ -192,32 +248,63 @@ class OneClassSVM(OutlierMixin, _SingleProblem):
     ) -> None:
         self._keep(locals())
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit the boundary. ``y`` is ignored."""
+    def fit(self, X: UserData, y: UserData = None, sample_weight: UserData = None) -> Self:
+        """Fit the boundary.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The training rows.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), default=None
+            An integer equals repeating the row, and zero equals removing it.
+        """
         return super().fit(X, None, sample_weight)
 
-    def _targets(self, y: Any, rows: int) -> Array:
+    def _targets(self, y: UserData, rows: int) -> Array:
         return np.zeros(rows)
 
     def _formulate(self, targets: Array, weights: Array) -> Formulation:
         return OneClass(weights, self.nu)
 
-    @property
-    def offset_(self) -> Array:
-        """What `score_samples` exceeds `decision_function` by."""
-        return -self.intercept_
+    def _outputs_from(self, attributes: Attributes) -> Novelty:
+        return Novelty()
+
+    def _model_from(self, attributes: Attributes, edited: Set[str]) -> KernelModel[Novelty]:
+        if "offset_" in edited:
+            attributes = {**attributes, "intercept_": -np.atleast_1d(floats(attributes["offset_"]))}
+        return super()._model_from(attributes, edited)
 
     @blockwise
-    def decision_function(self, X: Any) -> Array:
-        """Return scores of shape (n_samples,), which are negative for outliers."""
+    def decision_function(self, X: UserData) -> Array:
+        """Return scores of shape (n_samples,), which are negative for outliers.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows.
+        """
         return self._scores(X, np.ravel)
 
     @blockwise
-    def score_samples(self, X: Any) -> Array:
-        """Return the scores without the offset."""
-        return self.decision_function(X) + self.offset_
+    def score_samples(self, X: UserData) -> Array:
+        """Return the scores without the offset.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows.
+        """
+        return self.decision_function(X) - self._current_model().intercepts
 
     @blockwise
-    def predict(self, X: Any) -> Array:
-        """Return 1 for each inlier and -1 for each outlier."""
-        return self._scores(X, lambda scores: np.where(scores[:, 0] >= 0, 1, -1), signs_only=True)
+    def predict(self, X: UserData) -> Array:
+        """Return 1 for each inlier and -1 for each outlier.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows.
+        """
+        return self._scores(X, Novelty().labels, signs_only=True)

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
-
 import numpy as np
 from sklearn.utils import check_array, column_or_1d, compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
-from widemargin.runtime.arrays import Array
+from widemargin.estimators.arguments import ClassWeight
+from widemargin.fitting.labels import Labels
+from widemargin.models.outputs import ClassScores, Votes
+from widemargin.runtime.arrays import Array, UserData
 
-MOST_CLASSES = 1000
+MOST_CLASSES = 1000  # half a million pairs, each with its own problem and a score for each row
 
 
-def row_weights(sample_weight: Any, rows: int) -> Array:
+def row_weights(sample_weight: UserData, rows: int) -> Array:
     if sample_weight is None:
         return np.ones(rows)
     if np.isscalar(sample_weight):
@@ -29,7 +29,7 @@ def row_weights(sample_weight: Any, rows: int) -> Array:
     return weights
 
 
-def real_targets(y: Any, rows: int) -> Array:
+def real_targets(y: UserData, rows: int) -> Array:
     targets = check_array(column_or_1d(y), ensure_2d=False, dtype=np.float64, input_name="y")
     _require_length(targets, rows)
     return targets
@@ -40,7 +40,7 @@ def _require_length(y: Array, rows: int) -> None:
         raise ValueError(f"X has {rows} rows, but y has {len(y)}.")
 
 
-def encode(y: Any, classes: Array, rows: int) -> Array:
+def encode(y: UserData, classes: Array, rows: int) -> Array:
     """The position of each label in a fitted model's ``classes``."""
     found, inverse = np.unique(column_or_1d(y), return_inverse=True)
     _require_length(inverse, rows)
@@ -50,39 +50,41 @@ def encode(y: Any, classes: Array, rows: int) -> Array:
     return np.array([positions[label] for label in found.tolist()])[inverse]
 
 
-@dataclass
-class Labels:
-    classes: Array
-    codes: Array
-    class_weight: Array
-    weights: Array  # of the rows, before the classes' weights
-    present: Array  # which classes have any weight
-
-    @classmethod
-    def of(cls, y: Array, sample_weight: Any, class_weight: Any) -> Labels:
-        try:
-            classes = np.unique(y)
-        except TypeError:
-            raise ValueError("Unknown label type: y mixes kinds of value, or has missing labels.") from None
-        if len(classes) > MOST_CLASSES or len(classes) > max(200, len(y) / 2):
-            raise ValueError(
-                f"y has {len(classes):,} distinct values in {len(y):,} rows: too many to be classes (the limit is "
-                f"{MOST_CLASSES:,}). If it is continuous, this is a regression problem: use SVR."
-            )
-        if y.dtype.kind not in "biuU":
-            check_classification_targets(np.tile(classes, 2))
-        if len(classes) < 2:
-            raise ValueError("The number of classes has to be greater than one; got 1 class")
-        codes, weights = np.searchsorted(classes, y), row_weights(sample_weight, len(y))
-        totals = np.bincount(codes, weights)
-        factors = _class_factors(class_weight, classes, totals)
-        present = totals * factors > 0
-        if np.count_nonzero(present) < 2:
-            raise ValueError("Invalid input - all samples with positive weights belong to the same class.")
-        return cls(classes, codes, factors, weights, present)
+def classes_of(y: Array) -> Array:
+    try:
+        classes = np.unique(y)
+    except TypeError:
+        raise ValueError("Unknown label type: y mixes kinds of value, or has missing labels.") from None
+    if len(classes) > MOST_CLASSES:
+        raise ValueError(
+            f"y has {len(classes):,} distinct values in {len(y):,} rows: too many to be classes (the limit is "
+            f"{MOST_CLASSES:,}). If it is continuous, this is a regression problem: use SVR."
+        )
+    if y.dtype.kind not in "biuU":
+        check_classification_targets(np.tile(classes, 2))  # twice, or it warns that each class has one row
+    if len(classes) < 2:
+        raise ValueError("The number of classes has to be greater than one; got 1 class")
+    return classes
 
 
-def _class_factors(class_weight: Any, classes: Array, totals: Array) -> Array:
+def training_labels(y: Array, sample_weight: UserData, class_weight: ClassWeight) -> Labels:
+    classes = classes_of(y)
+    codes = np.searchsorted(classes, y)
+    weights = row_weights(sample_weight, len(y))
+    labels = Labels(classes, codes, _class_factors(class_weight, classes, np.bincount(codes, weights)), weights)
+    if np.count_nonzero(labels.present) < 2:
+        raise ValueError("Invalid input - all samples with positive weights belong to the same class.")
+    return labels
+
+
+def known_labels(outputs: ClassScores | Votes, y: UserData, sample_weight: UserData, rows: int) -> Labels:
+    """Labels in a fitted model's classes."""
+    return Labels(
+        outputs.classes, encode(y, outputs.classes, rows), outputs.class_weights, row_weights(sample_weight, rows)
+    )
+
+
+def _class_factors(class_weight: ClassWeight, classes: Array, totals: Array) -> Array:
     if class_weight is None:
         return np.ones(len(classes))
     if class_weight == "balanced":

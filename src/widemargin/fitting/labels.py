@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,6 +15,9 @@ class Labels:
     codes: Array  # each row's position in `classes`
     class_weights: Array
     weights: Array  # of the rows, before their classes'
+
+    def on(self, rows: Array | slice) -> Labels:
+        return replace(self, codes=self.codes[rows], weights=self.weights[rows])
 
     @property
     def costs(self) -> Array:

@@ -33,7 +33,13 @@ def loose_tol(control: Control) -> float:
 
 
 def solve(
-    gram: Gram, problem: Problem, start: Start, control: Control, *, needs_proof: bool = True, is_separable: bool = False
+    gram: Gram,
+    problem: Problem,
+    start: Start,
+    control: Control,
+    *,
+    needs_proof: bool = True,
+    is_separable: bool = False,
 ) -> Point:
     chosen = plan.for_loop(gram, problem, control.limits.budget)
     rule = Rule(float(control.tol), float(control.limits.max_iter), needs_proof, is_separable)
@@ -82,5 +88,5 @@ def solve_small(
     efforts = [Effort(int(stack.steps[0].sum()), int(stack.kernel_values.sum()), history)]
     efforts += [Effort()] * (len(variants) - 1)
     status: Status = limit if is_stopped.any() else "converged"
-    points = [Point(*own, status, effort) for *own, effort in zip(stack.beta, stack.scores, efforts, strict=True)]
+    points = [Point(stack.beta[at], stack.scores[at], status, effort) for at, effort in enumerate(efforts)]
     return points, is_settled, stack.steps[0]

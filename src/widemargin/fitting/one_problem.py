@@ -25,7 +25,9 @@ def solve_problem(
 ) -> tuple[Point, str]:
     """Return the point and its route. ``warm`` are coefficients, and ``share`` is this problem's part of the fit."""
     problem = formulation.problem
-    beginning = plan.for_beginning(gram, formulation, is_warm=warm is not None and warm.any(), may_scale=may_scale)
+    beginning = plan.for_beginning(
+        gram, formulation, is_warm=warm is not None and bool(warm.any()), may_scale=may_scale
+    )
     loop = plan.for_loop(gram, problem, control.limits.budget)
     route = ", then ".join(filter(None, [beginning.value, str(loop)]))
     if beginning is Beginning.PLANE:

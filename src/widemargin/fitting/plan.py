@@ -12,7 +12,6 @@ from enum import Enum
 import numpy as np
 
 from widemargin.gram.base import Gram
-from widemargin.gram.design import DenseDesign, SparseDesign
 from widemargin.gram.linear import LinearGram
 from widemargin.gram.sharded import ShardedGram
 from widemargin.gram.stored import bytes_to_store
@@ -213,24 +212,17 @@ class LinearPlan:
     aim: float | None  # a gap to strive for beyond tol
 
     def __str__(self) -> str:
-        return _LINEAR_METHODS[self.method]
-
-
-_LINEAR_METHODS = {
-    LinearMethod.NEWTON: "Newton's method",
-    LinearMethod.COORDINATE_DESCENT: "dual coordinate descent, and Newton's method if that stalls",
-    LinearMethod.FEW_FEATURES: "Newton's method on working sets of features",
-}
+        return self.method.value
 
 
 def for_linear(problem: LinearProblem, tol: float, *, is_warm: bool) -> LinearPlan:
     design = problem.design
     is_tiny = design.entries <= _TINY_ENTRIES
-    if isinstance(design, SparseDesign):
+    if design.is_sparse:
         is_wide = design.width > min(_WIDE, design.rows)
     else:
-        is_wide = isinstance(design, DenseDesign) and design.width > design.rows and not is_tiny
-    if problem.l1 and design.width > _MANY_FEATURES:
+        is_wide = design.is_stored and design.width > design.rows and not is_tiny
+    if problem.l1 and design.is_stored and design.width > _MANY_FEATURES:
         method = LinearMethod.FEW_FEATURES
     elif is_wide and not is_warm and isinstance(problem.loss, Piecewise) and (problem.l2, problem.l1) == (1, 0):
         method = LinearMethod.COORDINATE_DESCENT

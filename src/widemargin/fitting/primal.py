@@ -35,7 +35,11 @@ def solve_after_the_primal(gram: LinearGram, formulation: Formulation, control: 
     if isinstance(formulation, HardMargin):
         separating, cost = _separate(gram, formulation, control.part(0.1, tol=_SEPARATING_TOL))
         if separating.status != "converged":
-            return replace(separating, scores=None) if separating.is_cut_short else _afresh(gram, formulation, separating, control)
+            return (
+                replace(separating, scores=None)
+                if separating.is_cut_short
+                else _afresh(gram, formulation, separating, control)
+            )
         loss = PrimalLoss(formulation.signs, np.where(problem.upper > problem.lower, cost, 0.0))
         spent = replace(separating.effort, history=())
     assert loss is not None

@@ -150,7 +150,9 @@ def solve_alone(gram: Gram, problems: Problems, control: Control, share: float) 
         solved = _conclude(problems, whole, point, np.array([point.effort.iterations]), route)
     if _is_denied(solved, control):
         solved = replace(solved, solution=replace(solved.solution, status="precision_limit"))
-    held_out = [] if point.is_cut_short else _solve_folds(gram, whole, point, folds, control.part(1 - _WHOLE_SHARE), share)
+    held_out = (
+        [] if point.is_cut_short else _solve_folds(gram, whole, point, folds, control.part(1 - _WHOLE_SHARE), share)
+    )
     return _calibrated(solved, problems, variants, [point, *held_out])
 
 
@@ -185,7 +187,9 @@ def solve_stacked(gram: Gram, problems: Problems, control: Control, share: float
     rule = Rule(float(control.tol), float(control.limits.max_iter))
     stack = [variant.problem for variant in variants]
     try:
-        points, is_settled, steps = solve_small(gram, problems.rows, problems.borders, stack, guess, rule, control, polish)
+        points, is_settled, steps = solve_small(
+            gram, problems.rows, problems.borders, stack, guess, rule, control, polish
+        )
     except OutOfTimeError:
         return [unsolved(problems.numbers)]
 

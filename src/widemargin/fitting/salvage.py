@@ -69,7 +69,9 @@ def _solved_sample(gram: Gram, problem: Problem, size: int, control: Control) ->
     sample = sample_of(problem, size, 1.0) if problem.sums.any() else problem.on_rows(rows)
     loose = control.part(0.0, tol=loose_tol(control))
     beta, reluctance = np.zeros((2, len(problem.target)))
-    beta[problem.variables_of(rows)] = solve(gram.subset(rows), sample, plain_start(sample), loose, needs_proof=False).beta
+    beta[problem.variables_of(rows)] = solve(
+        gram.subset(rows), sample, plain_start(sample), loose, needs_proof=False
+    ).beta
     reluctance[:] = np.tile(np.arange(problem.rows, 0, -1), len(beta) // problem.rows)
     return feasible(problem, beta, -np.sign(problem.sums[problem.group]) * reluctance if problem.sums.any() else None)
 
@@ -87,7 +89,9 @@ def _probed(gram: Gram, problem: Problem, beta: Array, share: float) -> _Candida
     if not np.isfinite(problem.upper).all():
         gradient = problem.on_rows(probe).gradient(scores[:count])
         groups = problem.group[problem.variables_of(probe)]
-        means = np.bincount(groups, gradient, len(problem.sums)) / np.bincount(groups, minlength=len(problem.sums)).clip(1)
+        means = np.bincount(groups, gradient, len(problem.sums)) / np.bincount(
+            groups, minlength=len(problem.sums)
+        ).clip(1)
         return _Candidate(math.inf, beta, means)
     # The probe, with bounds that stand for all the rows.
     stand_in = sample_of(problem.on_rows(np.arange(problem.rows)[::-1]), count, problem.rows / count)
@@ -99,7 +103,7 @@ def _probed(gram: Gram, problem: Problem, beta: Array, share: float) -> _Candida
 
 
 def _best_multipliers(problem: Problem, scores: Array) -> Array:
-    """Those that minimise the primal objective: where variables at their upper bounds above, and lower below, add up."""
+    """They minimise the primal objective: there, variables at their upper bounds above, and lower below, add up."""
     gradient = problem.gradient(scores)
     multipliers = np.zeros(len(problem.sums))
     for group, total in enumerate(problem.sums):

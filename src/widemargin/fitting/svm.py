@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Generic
+from typing import TypeVar
 
 import numpy as np
 
 from widemargin.fitting import plan
 from widemargin.fitting.calibration import Calibration
 from widemargin.fitting.distinct import Distinct, Shares
+from widemargin.fitting.fit import Fit
 from widemargin.fitting.labels import Labels
 from widemargin.fitting.pairs import Classification, solve_pairs
 from widemargin.fitting.problems import Formulate, Problems, Solved, solve_alone
@@ -18,17 +19,18 @@ from widemargin.fitting.reporting import report_of, tally
 from widemargin.fitting.rows import KernelChoice, TrainingRows
 from widemargin.gram.base import Gram
 from widemargin.gram.binding import AnyKernel
-from widemargin.gram.design import far_offsets
 from widemargin.gram.linear import LinearGram
+from widemargin.gram.offsets import far_offsets
 from widemargin.kernels.builtin import is_linear
-from widemargin.models.kernel_model import KernelModel, Meaning
-from widemargin.models.outputs import Votes
+from widemargin.models.kernel_model import KernelModel
+from widemargin.models.outputs import Outputs, Votes
 from widemargin.models.planes import Planes
 from widemargin.models.report import FitReport
 from widemargin.models.voting import class_pairs
 from widemargin.runtime.arrays import Array
 from widemargin.runtime.control import Control
-from widemargin.runtime.matrices import in_columns
+
+Meaning = TypeVar("Meaning", bound=Outputs)
 
 
 @dataclass(frozen=True)
@@ -48,9 +50,7 @@ class Recipe:
 
 
 @dataclass(frozen=True)
-class SvmFit(Generic[Meaning]):
-    model: KernelModel[Meaning]
-    report: FitReport
+class SvmFit(Fit[KernelModel[Meaning]]):
     is_bounded: Array  # for each centre: whether its coefficient reaches its bound in any problem
     squared_norms: Array  # of each score's w
     steps: Array  # for each score
@@ -89,8 +89,7 @@ def _with_planes(model: KernelModel[Meaning], bound: _Bound, parts: Sequence[Sol
         model = replace(model, origin=Planes(bound.offsets[None], width, bound.columns))
     solved = {int(part.numbers[0]): part.solution.planes[:, 0] for part in parts if part.solution.planes is not None}
     if solved:
-        summed = model.summed_planes.sparse()
-        weights = (summed if bound.columns is None else in_columns(summed, bound.columns)).toarray()
+        weights = model.summed_planes.in_columns(bound.columns).copy()
         weights[list(solved)] = list(solved.values())
         model = replace(model, planes=Planes(weights, width, bound.columns))
     if model.origin is not None:
@@ -105,7 +104,13 @@ def _shared_out(distinct: Distinct, parts: Sequence[Solved]) -> Shares:
 
 
 def fit_one_score(
-    rows: TrainingRows, targets: Array, weights: Array, outputs: Meaning, recipe: Recipe, warm: Array | None, control: Control
+    rows: TrainingRows,
+    targets: Array,
+    weights: Array,
+    outputs: Meaning,
+    recipe: Recipe,
+    warm: Array | None,
+    control: Control,
 ) -> SvmFit[Meaning]:
     """Regression or novelty detection. ``warm`` has a coefficient for each row, as a column."""
     distinct = recipe.distinct(rows, targets, weights)
@@ -113,7 +118,9 @@ def fit_one_score(
     bound = _bind(rows, distinct, recipe, count, control.limits.budget)
     by_row = np.arange(count), targets[distinct.rows], distinct.weights
     start = None if warm is None else distinct.gather(warm[:, 0])
-    solved = solve_alone(bound.gram, Problems(recipe.formulate, np.arange(1), np.array([0, count]), *by_row, start), control, 1.0)
+    solved = solve_alone(
+        bound.gram, Problems(recipe.formulate, np.arange(1), np.array([0, count]), *by_row, start), control, 1.0
+    )
 
     shares = _shared_out(distinct, [solved])
     order = np.argsort(shares.rows)
@@ -122,7 +129,9 @@ def fit_one_score(
     intercepts = solved.solution.intercepts
     model = KernelModel(outputs, bound.kernel, rows.centres(support), coefficients, intercepts, support, rows.shape)
     report = report_of([solved.solution], f"dual: {solved.route}")
-    return SvmFit(_with_planes(model, bound, [solved]), report, shares.is_at_bound[order], solved.squared_norms, solved.steps)
+    return SvmFit(
+        _with_planes(model, bound, [solved]), report, shares.is_at_bound[order], solved.squared_norms, solved.steps
+    )
 
 
 def fit_classes(

@@ -6,7 +6,6 @@ import hashlib
 import json
 import os
 import struct
-from typing import Any
 
 from sklearn.utils.validation import check_is_fitted
 
@@ -15,19 +14,20 @@ from widemargin.columns.model import DataModel
 from widemargin.estimators.base import Estimator
 from widemargin.formats.atomic import replacing
 from widemargin.formats.encoding import Decoder, Encoder
+from widemargin.runtime.arrays import UserData
 
 MAGIC = b"\x89widemargin\n"
-VERSION = 1
+VERSION = 2
 _PREFIX = struct.Struct(f"<{len(MAGIC)}sIQ")  # magic, version, length of the header
-_LONGEST_HEADER = 1 << 26
-_DIGEST = 32
+_LONGEST_HEADER = 1 << 26  # bytes: parsing a longer one could take gigabytes
+_DIGEST = 32  # bytes of SHA-256
 
 
-def _require_fitted(model: Any) -> None:
+def _require_fitted(model: object) -> None:
     check_is_fitted(model.estimator if isinstance(model, DataModel) else model)
 
 
-def save(model: Any, path: str | os.PathLike[str]) -> None:
+def save(model: object, path: str | os.PathLike[str]) -> None:
     """Write a fitted model. If this fails, any file that was at ``path`` is still there.
 
     Parameters
@@ -36,6 +36,14 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
         Any fitted widemargin estimator, or a model that the command built. Of a search, its best estimator is
         saved. The kernel cannot be a Python function: the file holds no code.
     path : path-like
+        Where to write.
+
+    Examples
+    --------
+    >>> from widemargin import SVC, load, save
+    >>> save(SVC().fit([[0.0], [1.0]], ["no", "yes"]), "answers.model")
+    >>> load("answers.model").predict([[0.9]]).tolist()
+    ['yes']
     """
     model = getattr(model, "best_estimator_", model)
     _require_fitted(model)
@@ -52,13 +60,30 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
         stream.write(digest.digest())
 
 
-def load(path: str | os.PathLike[str]) -> Any:
+def load(path: str | os.PathLike[str]) -> UserData:
     """Read a model that `save` or the command wrote. No code in the file can run.
+
+    Parameters
+    ----------
+    path : path-like
+        A file from this release or any earlier one.
+
+    Returns
+    -------
+    model : estimator or DataModel
+        What was saved.
 
     Raises
     ------
     ValueError
         If the file is not a model, is damaged, or comes from a newer release.
+
+    Examples
+    --------
+    >>> from widemargin import SVR, load, save
+    >>> save(SVR(C=10).fit([[0.0], [1.0]], [0.0, 1.0]), "line.model")
+    >>> load("line.model")
+    SVR(C=10)
     """
     with open(path, "rb") as stream:
         prefix = stream.read(_PREFIX.size)
@@ -77,7 +102,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     try:
         if length > _LONGEST_HEADER:
             raise ValueError(f"its header is longer than {_LONGEST_HEADER >> 20} MiB")
-        model = Decoder(rest[length:-_DIGEST]).decode(json.loads(bytes(rest[:length])))
+        model = Decoder(rest[length:-_DIGEST], version).decode(json.loads(bytes(rest[:length])))
         _require_fitted(model)
         if isinstance(model, DataModel):
             check_data_model(model)

@@ -5,10 +5,18 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable
 from importlib.metadata import version
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import DTypeLike
+
+from widemargin.runtime.arrays import Matrix, UserData
+
+if TYPE_CHECKING:
+    from onnx import ModelProto, ValueInfoProto
+
+Operand: TypeAlias = Matrix  # a node, or a number or array that becomes a constant
 
 from widemargin.errors import import_extra
 
@@ -16,7 +24,7 @@ _OPSET, _ML_OPSET, _IR_VERSION = 20, 3, 9
 _LARGEST_BYTES = 2**31 - 2**24  # what a protobuf message can hold
 
 
-def _operator(name: str, *, swap: bool = False) -> Callable[[Node, Any], Node]:
+def _operator(name: str, *, swap: bool = False) -> Callable[[Node, Operand], Node]:
     return lambda self, other: self.graph.op(name, *(self, other)[:: -1 if swap else 1])
 
 
@@ -38,24 +46,24 @@ class Graph:
 
     def __init__(self) -> None:
         self.onnx, self._numbers, self._bytes = import_extra("onnx", "onnx"), itertools.count(), 0
-        self._parts: dict[str, list[Any]] = {"nodes": [], "inputs": [], "outputs": [], "initializer": []}
+        self._parts: dict[str, list[UserData]] = {"nodes": [], "inputs": [], "outputs": [], "initializer": []}
 
-    def _typed(self, name: str, dtype: Any, shape: tuple[int, ...]) -> Any:
+    def _typed(self, name: str, dtype: DTypeLike, shape: tuple[int, ...]) -> ValueInfoProto:
         return self.onnx.helper.make_tensor_value_info(
             name, self.onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), ["rows", *shape]
         )
 
-    def input(self, name: str, dtype: Any, width: int) -> Node:
+    def input(self, name: str, dtype: DTypeLike, width: int) -> Node:
         self._parts["inputs"].append(self._typed(name, dtype, (width,)))
         return Node(self, name)
 
-    def output(self, name: str, node: Node, dtype: Any, *shape: int) -> None:
+    def output(self, name: str, node: Node, dtype: DTypeLike, *shape: int) -> None:
         while name in {entry.name for entry in self._parts["inputs"]}:
             name += "_"
         self._parts["nodes"].append(self.onnx.helper.make_node("Identity", [node.name], [name]))
         self._parts["outputs"].append(self._typed(name, dtype, shape))
 
-    def _name(self, value: Any) -> str:
+    def _name(self, value: Operand) -> str:
         if isinstance(value, Node):
             return value.name
         self._bytes += 8 * int(np.prod(np.shape(value)))
@@ -65,32 +73,32 @@ class Graph:
         self._parts["initializer"].append(self.onnx.numpy_helper.from_array(array, name))
         return name
 
-    def op(self, kind: str, *inputs: Any, **attributes: Any) -> Node:
+    def op(self, kind: str, *inputs: Operand, **attributes: UserData) -> Node:
         name = f"{next(self._numbers)}/{kind}"
         self._parts["nodes"].append(
             self.onnx.helper.make_node(kind, list(map(self._name, inputs)), [name], **attributes)
         )
         return Node(self, name)
 
-    def cast(self, node: Node, dtype: Any = np.float64) -> Node:
+    def cast(self, node: Node, dtype: DTypeLike = np.float64) -> Node:
         return self.op("Cast", node, to=self.onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
     def sum(self, node: Node, axis: int, *, keep: bool = False) -> Node:
         return self.op("ReduceSum", node, np.array([axis]), keepdims=int(keep))
 
-    def exp(self, node: Any) -> Node:
+    def exp(self, node: Operand) -> Node:
         return self.op("Exp", node)
 
-    def tanh(self, node: Any) -> Node:
+    def tanh(self, node: Operand) -> Node:
         return self.op("Tanh", node)
 
-    def sqrt(self, node: Any) -> Node:
+    def sqrt(self, node: Operand) -> Node:
         return self.op("Sqrt", node)
 
-    def power(self, node: Any, exponent: int) -> Node:
+    def power(self, node: Operand, exponent: int) -> Node:
         return self.op("Pow", node, float(exponent))
 
-    def model(self) -> Any:
+    def model(self) -> ModelProto:
         helper = self.onnx.helper
         opsets = [helper.make_opsetid("", _OPSET), helper.make_opsetid("ai.onnx.ml", _ML_OPSET)]
         producer = {"producer_name": "widemargin", "producer_version": version("widemargin")}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from typing import Final, Literal, TypeAlias
 
 import numpy as np
@@ -27,7 +26,9 @@ _SYMMETRY_SAMPLE = 256  # rows: a wrong matrix is wrong nearly everywhere
 _ASYMMETRY = 1e-4  # of the largest value: more than float32's rounding leaves
 
 
-def bind(kernel: AnyKernel, X: Matrix, chosen: Array, *, rough_first: bool = False, device: Device | None = None) -> Gram:
+def bind(
+    kernel: AnyKernel, X: Matrix, chosen: Array, *, rough_first: bool = False, device: Device | None = None
+) -> Gram:
     """The Gram of ``X[chosen]``. ``rough_first`` says that its float32 form will be needed first."""
     if isinstance(kernel, Kernel):
         pairwise = Pairwise(kernel.traced(), X, chosen, rough_first=rough_first)

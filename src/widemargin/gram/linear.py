@@ -15,7 +15,6 @@ from widemargin.gram.square import Square, Workspace
 from widemargin.gram.tiled import TiledGram
 from widemargin.runtime.arrays import Array, Matrix
 
-
 _SENSITIVITY = 3.0  # roundings of a row's squared length: its two factors, and the sum
 _WORTH_COPYING = 4  # a product for under a quarter of the rows copies those, and skips the rest
 

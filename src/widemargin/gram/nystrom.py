@@ -40,6 +40,8 @@ class NystromDesign(Design):
         if factor.remainders.min(initial=0) < -_MOST_NEGATIVE_REMAINDER * factor.largest_diagonal:
             raise InvalidKernelError
         self.gram = gram
+        # The most of any row's squared norm that the features may lack, beside those of all the centres.
+        self.largest_dropped = _SMALLEST_PIVOT * factor.largest_diagonal if len(factor.pivots) < len(centres) else 0.0
         self.centres = centres[factor.pivots]
         self.factor = factor.upper
         self.whitening = blocked.inverse_of_upper(self.factor)

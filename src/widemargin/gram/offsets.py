@@ -50,7 +50,8 @@ def cheapest_design(X: Matrix, *, may_shift: bool) -> tuple[Design, Array | None
         if layout.sparse and layout.cost < _MOST_RELATIVE_COST * X.shape[1]:
             rows = layout.rows(X, everyone, FLOAT64)
             starts = rows.starts.astype(np.int32 if len(rows.values) < 2**31 else np.int64)
-            return SparseDesign(sp.csr_array((rows.values, rows.columns, starts), X.shape)), layout.shift
+            offsets = None if layout.origin is None else sp.csr_array(layout.origin).toarray().ravel()
+            return SparseDesign(sp.csr_array((rows.values, rows.columns, starts), X.shape)), offsets
     offsets = far_offsets(X) if may_shift else None
     return Design.of(X if offsets is None else shifted(X, offsets)), offsets
 

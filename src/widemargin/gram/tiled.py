@@ -7,8 +7,8 @@ from collections.abc import Callable
 import numpy as np
 
 from widemargin.backends.cpu.pairwise import Pairwise, by_sign, lane_weights
-from widemargin.backends.cpu.tiles import Panel, Rows, Store, Tiling, compiled_sweep
 from widemargin.backends.cpu.simd import register_bytes
+from widemargin.backends.cpu.tiles import Panel, Rows, Store, Tiling, compiled_sweep
 from widemargin.gram.base import Gram
 from widemargin.gram.square import RUN_MULTIPLE, RowSource, Square, Workspace, lazy_square
 from widemargin.runtime.arrays import FLOAT32, FLOAT64, Array, Matrix, round_up

@@ -86,6 +86,11 @@ class Kernel(BaseEstimator, ABC):
         array([[0.3679]])
         """
 
+    @property
+    def follows_its_formula(self) -> bool:
+        """False if a subclass has a ``__call__`` of its own. It is then used only as a function."""
+        return type(self).__call__ is Kernel.__call__
+
     def traced(self) -> Formula:
         """Return the formula as data, which is what the back ends compile.
 
@@ -182,6 +187,12 @@ class Kernel(BaseEstimator, ABC):
         return Power(self, whole_number(exponent, "exponent"))
 
 
+def _formula_of(part: Kernel, pair: Pair) -> Term | float:
+    if not part.follows_its_formula:
+        raise ValueError(f"{type(part).__name__} has its own __call__, so it cannot be combined with other kernels.")
+    return part.formula(pair)
+
+
 def _operand(other: object) -> Kernel:
     if isinstance(other, Kernel):
         return other
@@ -241,7 +252,7 @@ class Sum(_Combination):
     """
 
     def formula(self, pair: Pair) -> Term | float:
-        return self.left.formula(pair) + self.right.formula(pair)
+        return _formula_of(self.left, pair) + _formula_of(self.right, pair)
 
 
 class Product(_Combination):
@@ -265,7 +276,7 @@ class Product(_Combination):
     """
 
     def formula(self, pair: Pair) -> Term | float:
-        return self.left.formula(pair) * self.right.formula(pair)
+        return _formula_of(self.left, pair) * _formula_of(self.right, pair)
 
 
 class Power(Kernel):
@@ -293,4 +304,4 @@ class Power(Kernel):
         self.exponent = exponent
 
     def formula(self, pair: Pair) -> Term | float:
-        return self.base.formula(pair) ** whole_number(self.exponent, "exponent")
+        return _formula_of(self.base, pair) ** whole_number(self.exponent, "exponent")

@@ -1,4 +1,4 @@
-"""What a model asks of its parts when it is built. They may come from a file or an edit, and compiled code trusts them."""
+"""What a model asks of its parts. They may come from a file or an edit, and compiled code trusts them."""
 
 from __future__ import annotations
 

@@ -23,7 +23,7 @@ from widemargin.models.planes import Planes, without_empty_columns
 from widemargin.models.screen import Screen
 from widemargin.models.voting import class_pairs, pair_scores
 from widemargin.runtime.arrays import Array, Matrix
-from widemargin.runtime.matrices import MOST_FEATURES, in_columns, minus, row_count, with_width
+from widemargin.runtime.matrices import MOST_FEATURES, minus, row_count, with_width
 
 Meaning = TypeVar("Meaning", bound=Outputs, covariant=True)
 Finish = Callable[[Array], Array]
@@ -136,8 +136,7 @@ class KernelModel(Immutable, Generic[Meaning]):
         centres, columns = without_empty_columns(self.centres)
         has_zero_sums = np.abs(weights.sum(axis=1)).max() <= _ZERO_SUM * np.abs(self.weights).max(initial=0)
         if self.origin is not None and has_zero_sums:
-            origin = self.origin.sparse()
-            centres = minus(centres, (origin if columns is None else in_columns(origin, columns)).toarray()[0])
+            centres = minus(centres, self.origin.in_columns(columns)[0])
         return Planes(weights @ centres, self.width, columns)
 
     @property

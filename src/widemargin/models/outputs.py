@@ -99,6 +99,18 @@ class Votes(_Classes):
     def score_count(self) -> int:
         return math.comb(len(self.classes), 2)
 
+    def platt_parameters(self) -> tuple[Array, Array]:
+        """LIBSVM's ``probA`` and ``probB``, which are empty if there are no probabilities."""
+        if self.sigmoids is None:
+            return np.empty(0), np.empty(0)
+        return -self.sigmoids[:, 0], self.sigmoids[:, 1] * _offset_sign(self.score_count)
+
+    @staticmethod
+    def sigmoids_from(slopes: Array, offsets: Array) -> Array | None:
+        """The way back."""
+        require(slopes.ndim == 1 and slopes.shape == offsets.shape, "the shapes of probA and probB disagree")
+        return np.column_stack([-slopes, offsets * _offset_sign(len(slopes))]) if len(slopes) else None
+
     def decisions(self, scores: Array) -> Array:
         """A score for each class, or one for the second of two."""
         return scores[:, 0] if self.score_count == 1 else voting.class_scores(scores, self.present)
@@ -115,6 +127,11 @@ class Votes(_Classes):
         if self.score_count == 1:
             return (scores[:, 0] > 0).astype(np.intp)
         return self.decisions(scores).argmax(axis=1) if break_ties else voting.most_voted(scores, self.present)
+
+
+def _offset_sign(pairs: int) -> int:
+    """LIBSVM's sigmoid is for the first class, which with two classes has the negative scores."""
+    return 1 if pairs == 1 else -1
 
 
 Outputs: TypeAlias = Values | Novelty | ClassScores | Votes

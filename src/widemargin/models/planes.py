@@ -72,6 +72,10 @@ class Planes(Immutable):
     def dense(self) -> Array:
         return self.weights if self.columns is None and not sp.issparse(self.weights) else self.sparse().toarray()
 
+    def in_columns(self, columns: Array | None) -> Array:
+        """``[plane, column]`` for those features, or for all."""
+        return self.dense() if columns is None else in_columns(self.sparse(), columns).toarray()
+
     def widened(self, width: int) -> Planes:
         if self.columns is None and sp.issparse(self.weights):
             return Planes.of(with_width(self.weights, width))

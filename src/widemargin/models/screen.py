@@ -26,7 +26,9 @@ class _Bounds(NamedTuple):
 
 
 @jit
-def _judge(sums: Array, bins: Array, bounds: _Bounds, intercepts: Array, scores: Array, doubts: Array, votes: Array) -> None:
+def _judge(
+    sums: Array, bins: Array, bounds: _Bounds, intercepts: Array, scores: Array, doubts: Array, votes: Array
+) -> None:
     """A label is beyond doubt if every pair is, or if one class's sure votes beat all that any other could get."""
     classes = sums.shape[1]
     sure, possible = votes[0], votes[1]

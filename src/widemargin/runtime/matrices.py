@@ -94,6 +94,12 @@ def in_columns(X: Matrix, columns: Array) -> sp.csr_array:
     return sp.csr_array((X.data[is_kept], indices, indptr), shape=(X.shape[0], len(columns)))
 
 
+def largest_entry(X: Matrix) -> float:
+    """The largest absolute value."""
+    values = X.data if sp.issparse(X) else X
+    return float(max(values.max(initial=0), -values.min(initial=0)))
+
+
 def row_count(X: UserData) -> int:
     """The number of rows of an array, a sparse matrix, a data frame or a list."""
     if hasattr(X, "shape") and len(X.shape):
@@ -105,4 +111,6 @@ def take_rows(X: UserData, rows: Array) -> UserData:
     """Those rows of any of these, in the same kind of container."""
     if hasattr(X, "iloc"):
         return X.iloc[rows]
+    if hasattr(X, "column_names"):  # a pyarrow table
+        return X.take(rows)
     return X[rows] if hasattr(X, "shape") else [X[row] for row in rows]

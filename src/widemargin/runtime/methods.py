@@ -10,7 +10,7 @@ from typing import TypeVar
 from numba.extending import overload_method
 from numba.types import BaseNamedTuple
 
-from widemargin.runtime.numba_internals import jit_options
+from widemargin.runtime.numba_internals import OPTIONS
 
 Record = TypeVar("Record")
 
@@ -28,4 +28,4 @@ def _register(kind: type, name: str, method: Callable[..., object]) -> None:
     def choose(self: BaseNamedTuple, *_: object) -> Callable[..., object] | None:
         return method if self.instance_class is kind else None
 
-    overload_method(BaseNamedTuple, name, jit_options=jit_options())(choose)
+    overload_method(BaseNamedTuple, name, jit_options={"nogil": True, "error_model": "numpy", **OPTIONS})(choose)

@@ -14,6 +14,7 @@ from sklearn.pipeline import Pipeline
 from widemargin.backends.formula import Formula
 from widemargin.estimators.base import Estimator
 from widemargin.estimators.kernel_svm import KernelSVM
+from widemargin.estimators.voting import VotingSVM
 from widemargin.kernels import RBF, ChiSquared, Kernel, Laplacian, Linear
 from widemargin.kernels.builtin import is_linear
 from widemargin.runtime.arrays import Array
@@ -163,6 +164,6 @@ def _can_take_kernel_values(model: KernelSVM) -> bool:
         return False
     class_weight = getattr(model, "class_weight", None)
     drops_a_class = isinstance(class_weight, dict) and not all(class_weight.values())
-    is_calibrated = getattr(model, "probability", False) is True
+    is_calibrated = isinstance(model, VotingSVM) and model._wants_probabilities
     is_on_a_device = getattr(model, "device", None) not in (None, "cpu")
     return _ignores_its_start(model) and not (drops_a_class or is_calibrated or is_on_a_device)

@@ -74,9 +74,9 @@ class Fold:
         """A new copy of this side's rows and targets, which a step is then free to change in place."""
         X = self._data.X
         rows = self._split[side]
-        targets = None if self._data.y is None else _take(self._data.y, rows)
+        targets = None if self._data.y is None else take_rows(self._data.y, rows)
         if not get_tags(self._estimator).input_tags.pairwise:
-            return _take(X, rows), targets
+            return take_rows(X, rows), targets
         if not hasattr(X, "shape"):
             raise ValueError("Precomputed kernels or affinity matrices have to be passed as arrays or sparse matrices.")
         if X.shape[0] != X.shape[1]:
@@ -94,7 +94,7 @@ class Fold:
         chosen = dict(arguments)
         for name, value in arguments.items():
             if _is_sequence(value) and row_count(value) == row_count(self._data.X):
-                chosen[name] = _take(indexable(value)[0], self._split[side])
+                chosen[name] = take_rows(indexable(value)[0], self._split[side])
         return chosen
 
     def prepared(self) -> Prepared:
@@ -160,8 +160,3 @@ def _is_sequence(value: object) -> bool:
     if isinstance(value, str | Mapping):
         return False
     return hasattr(value, "__len__") or bool(getattr(value, "shape", ()))
-
-
-def _take(X: Rows, rows: Array) -> Rows:
-    is_arrow = type(X).__module__.startswith("pyarrow")  # which takes no array as an index
-    return X.take(rows) if is_arrow else take_rows(X, rows)

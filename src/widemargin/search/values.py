@@ -63,5 +63,5 @@ class SharedValues:
 
 def _is_exact(pairwise: Pairwise) -> bool:
     """Whether one stored number for each pair of rows gives the kernel. One far row can make distances cancel."""
-    is_recentred = pairwise.layout.places is not None and len(pairwise.layout.shift) > 0
+    is_recentred = pairwise.layout.places is not None and pairwise.layout.origin is not None
     return pairwise.allows_rough and not is_recentred and len(pairwise.formula.primitives) == 1

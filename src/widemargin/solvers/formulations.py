@@ -111,7 +111,9 @@ class _ClosestPoints(Formulation):
     def _state(self, signs: Array, bounds: Array, totals: Array, largest_unit: float) -> None:
         group = (2 * self.owners + (signs < 0)).astype(np.int32)
         sums = np.outer(totals, [1.0, -1.0]).ravel()
-        self.problem = Problem(np.zeros(len(signs)), *_signed_bounds(signs, bounds), group, sums, len(signs), largest_unit)
+        self.problem = Problem(
+            np.zeros(len(signs)), *_signed_bounds(signs, bounds), group, sums, len(signs), largest_unit
+        )
 
     def model(self, point: Point) -> tuple[Array, Array]:
         positive, negative = self._multipliers(point).reshape(-1, 2).T

@@ -39,7 +39,11 @@ class Problem(NamedTuple):
         return (self.target.reshape(-1, self.rows) - scores).ravel()
 
     def variables_of(self, rows: Array) -> Array:
-        return rows if len(self.target) == self.rows else (np.arange(0, len(self.target), self.rows)[:, None] + rows).ravel()
+        return (
+            rows
+            if len(self.target) == self.rows
+            else (np.arange(0, len(self.target), self.rows)[:, None] + rows).ravel()
+        )
 
     def is_free(self, beta: Array) -> Array:
         return (beta > self.lower) & (beta < self.upper)
@@ -52,8 +56,8 @@ class Problem(NamedTuple):
 
     def compilable(self) -> Problem:
         """The same with the types that compiled code takes, whatever a formulation gave, or a network made of them."""
-        target, lower, upper, sums = (np.require(a, np.float64, "CW") for a in (*self[:3], self.sums))
-        group = np.require(self.group, np.int32, "CW")
+        target, lower, upper, sums = (np.require(a, np.float64, ["C", "W"]) for a in (*self[:3], self.sums))
+        group = np.require(self.group, np.int32, ["C", "W"])
         return Problem(target, lower, upper, group, sums, int(self.rows), float(self.largest_unit))
 
 

@@ -15,10 +15,10 @@ from widemargin.gram.base import Gram
 from widemargin.gram.square import Square, Workspace, add_rows, retarget
 from widemargin.runtime import threads
 from widemargin.runtime.arrays import FLOAT64, Array
-from widemargin.runtime.sizes import Size
 from widemargin.runtime.control import Control
 from widemargin.runtime.jit import jit
 from widemargin.runtime.methods import compile_methods
+from widemargin.runtime.sizes import Size
 from widemargin.solvers.dual import noise, smo
 from widemargin.solvers.dual.loop import Round, Rule, Survey, optimise
 from widemargin.solvers.feasibility import make_feasible
@@ -109,7 +109,9 @@ class BlockScores(NamedTuple):
             scratch.flags[_MAY_POLISH] = False
         layout = scratch.chosen.layout[: scratch.chosen.borders[-1]]
         smo.load(problem, self.beta, self.scores, self.diagonal, scratch.midpoints, layout, scratch.state)
-        steps = smo.iterate(self.square, scratch.state, scratch.chosen, self.beta, problem.lower, problem.upper, goal, most)
+        steps = smo.iterate(
+            self.square, scratch.state, scratch.chosen, self.beta, problem.lower, problem.upper, goal, most
+        )
         scratch.flags[_IS_STALE] = True
         return Round(steps, float(steps))  # every step gains, and so few rounds cannot crawl
 
@@ -182,7 +184,7 @@ def _solve_some(
             beta = stack.beta[variant, own]
             for v in range(size):
                 beta[v] = stack.beta[0, start + v]
-            make_feasible(problem, beta, scratch.counting[:size], np.bool_(False))
+            make_feasible(problem, beta, scratch.counting[:size], np.bool_(False))  # type: ignore[arg-type]
             scratch.flags[_ROUNDS] = 0
             scratch.flags[_IS_STALE] = True
             scratch.flags[_MAY_POLISH] = polish

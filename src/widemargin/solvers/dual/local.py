@@ -15,8 +15,8 @@ import numpy as np
 from widemargin.gram.base import Gram
 from widemargin.gram.square import Square, Workspace, add_rows
 from widemargin.runtime.arrays import Array, inner
-from widemargin.runtime.sizes import Size
 from widemargin.runtime.control import Control
+from widemargin.runtime.sizes import Size
 from widemargin.runtime.threads import OutOfTimeError
 from widemargin.solvers.dual import noise, selection, smo
 from widemargin.solvers.dual.kept_scores import KeptScores
@@ -154,7 +154,7 @@ class LocalScores(Record):
         return int(np.count_nonzero(self.problem.is_free(self.beta)))
 
     def _sizes(self, variables: int) -> tuple[int, int]:
-        """Up to how many active variables are one working set, and the size of one otherwise. All were found by trial."""
+        """Up to how many active variables are one working set, and the size of one otherwise. Found by trial."""
         if not self._has_costly_values:
             return 2048, 2048 if variables > 12_000 else 1024
         twins = len(self.beta) // self.problem.rows

@@ -111,7 +111,14 @@ def load(
 
 @jit
 def iterate(
-    square: Square, state: Array, chosen: WorkingSet, beta: Array, lower: Array, upper: Array, tol: float, max_steps: int
+    square: Square,
+    state: Array,
+    chosen: WorkingSet,
+    beta: Array,
+    lower: Array,
+    upper: Array,
+    tol: float,
+    max_steps: int,
 ) -> int:
     """Move ``beta`` in place until the working set's violation is within ``tol``. Return the steps taken."""
     values, slots = square.values, square.slots

@@ -27,7 +27,7 @@ def weighted_matrix(gram: Gram, roots: Array) -> Array:
     """The kernel matrix, with each row and each column multiplied by its entry in the column ``roots``."""
     values = gram.filled(np.arange(gram.size), Workspace()).values[:, : gram.size]
     matrix = np.empty(values.shape)
-    for band in bands(*matrix.shape):
+    for band in bands(gram.size, gram.size):
         rows = np.multiply(values[band], roots[band], out=matrix[band])
         rows *= roots.T
     return matrix
