@@ -12,6 +12,7 @@ nav:
   - benchmarks.md
   - reference.md
   - architecture.md
+  - glossary.md
   - contributing.md
 plugins:
   - search
@@ -23,6 +24,7 @@ plugins:
             docstring_style: numpy
             docstring_section_style: list
             docstring_options: {warnings: false}
+            force_inspection: true  # shared parts of the docstrings are filled in at import
             filters: ["!^_"]
             heading_level: 3
             inherited_members: true
