@@ -31,7 +31,9 @@ _CERTIFICATE = {
 class Certificate:
     """How far a model is from the optimum. With many classes: sums over the pairs, and the worst violation.
 
-    Attributes
+    Each parameter is also an attribute.
+
+    Parameters
     ----------
     {primal_objective, dual_objective, duality_gap, kkt_violation, constraint_violation}
 
@@ -62,10 +64,18 @@ class Certificate:
 
     @staticmethod
     def unknown() -> Certificate:
+        """Return the certificate of a fit that had no time to compute one."""
         return Certificate(math.nan, math.nan, math.nan, math.nan, math.nan)
 
     @staticmethod
     def total(parts: Sequence[Certificate]) -> Certificate:
+        """Return the certificate of several problems together: summed objectives, and the worst violations.
+
+        Parameters
+        ----------
+        parts : sequence of Certificate
+            One for each problem. If any is unknown, so is the total.
+        """
         if not all(part.is_known for part in parts):
             return Certificate.unknown()
         return Certificate(
@@ -82,7 +92,9 @@ class Certificate:
 class FitReport(Certificate):
     """A fit's `Certificate`, with how it ended and what it cost.
 
-    Attributes
+    Each parameter is also an attribute.
+
+    Parameters
     ----------
     {primal_objective, dual_objective, duality_gap, kkt_violation, constraint_violation}
     status : str
