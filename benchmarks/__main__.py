@@ -4,7 +4,18 @@ import argparse
 import re
 from pathlib import Path
 
-from benchmarks import chart, cliffs, command, details, kernel_machines, kernel_svms, linear_models, scaling, searches
+from benchmarks import (
+    chart,
+    cliffs,
+    command,
+    details,
+    kernel_machines,
+    kernel_svms,
+    limits,
+    linear_models,
+    scaling,
+    searches,
+)
 
 SECTIONS = {
     section.__name__: section
@@ -22,6 +33,8 @@ SECTIONS = {
         scaling.instructions,
         scaling.cluster,
         cliffs.cliffs,
+        limits.limits,
+        limits.hopeless_margins,
         details.overheads,
         details.options,
         details.known_accuracies,

@@ -32,7 +32,7 @@ def _shares(fit):
     spent = collections.Counter()
     for (path, *_), (_, _, own, *_) in pstats.Stats(profile).stats.items():
         spent[Path(path).stem] += own
-    shares = np.array([spent["tiles"], spent["smo"] + spent["batch"] + spent["pivoting"]]) / spent.total()
+    shares = np.array([spent["tiles"], spent["smo"] + spent["block"] + spent["pivoting"]]) / spent.total()
     return " / ".join(f"{100 * share:.0f}" for share in (*shares, 1 - shares.sum()))
 
 

@@ -21,7 +21,7 @@ from tests.problems import blobs, counts, noisy, rbf, wavy
 from widemargin.backends.cluster.shards import Shards
 from widemargin.cli import main
 from widemargin.search.trials import Trials
-from widemargin.solvers.dual.rounds import Rounds
+from widemargin.solvers.dual.cluster import ClusterScores
 
 pytestmark = pytest.mark.xdist_group("cluster")
 SMALL = {"cache_size": 0.6}
@@ -41,14 +41,14 @@ def assert_same_optimum(found, X, y, **fit):
 
 
 def before_round(monkeypatch, number, action):
-    plain, count = Rounds._round, iter(range(1, 10**6))
+    plain, count = ClusterScores.improve, iter(range(1, 10**6))
 
     def spied(self, *arguments):
         if next(count) == number:
             action()
         return plain(self, *arguments)
 
-    monkeypatch.setattr(Rounds, "_round", spied)
+    monkeypatch.setattr(ClusterScores, "improve", spied)
     return count
 
 

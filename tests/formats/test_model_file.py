@@ -54,6 +54,10 @@ def path(tmp_path):
     return tmp_path / "a.model"
 
 
+def fitted_names(model):
+    return {name for name in dir(model) if name.endswith("_") and name[0] != "_" and hasattr(model, name)}
+
+
 def forge(path, edit):
     """Change a file's header, and give it a checksum that matches."""
     content, start = path.read_bytes(), len(MAGIC) + 12
@@ -75,7 +79,8 @@ def test_a_loaded_model_is_the_saved_one(model, form, tmp_path):
     for method in ("predict", "decision_function", "predict_proba"):
         if hasattr(model, method):
             assert_array_equal(getattr(loaded, method)(X), getattr(model, method)(X))
-    assert (repr(loaded), loaded.fit_report_, set(vars(loaded))) == (repr(model), model.fit_report_, set(vars(model)))
+    assert (repr(loaded), loaded.fit_report_) == (repr(model), model.fit_report_)
+    assert fitted_names(loaded) == fitted_names(model)
 
 
 @pytest.mark.parametrize(
@@ -97,12 +102,14 @@ def test_a_damaged_file_is_refused(path, damage, message):
 @pytest.mark.parametrize(
     "edit",
     [
-        lambda header: header["fitted"].update(n_features_in_=2**31 - 1),
-        lambda header: header["fitted"]["support_vectors_"].update(shape=[2**31 - 1, 2**31 - 1]),
-        lambda header: header["fitted"]["dual_coef_"].update(shape=[1, 3]),
-        lambda header: header["fitted"]["dual_coef_"].update(array="|O"),
-        lambda header: header["fitted"].update(predict=1),
-        lambda header: header.update({"class": "Popen"}),
+        lambda header: header["notes"].update(n_features_in_=2**31 - 1),
+        lambda header: header["model"]["fields"]["centres"].update(shape=[2**31 - 1, 2**31 - 1]),
+        lambda header: header["model"]["fields"]["weights"].update(shape=[1, 3]),
+        lambda header: header["model"]["fields"]["weights"].update(array="|O"),
+        lambda header: header["notes"].update(predict=1),
+        lambda header: header["notes"].update(dual_coef_=1),
+        lambda header: header.update(estimator="SVR", parameters={}),
+        lambda header: header.update(estimator="Popen"),
     ],
 )
 def test_a_forged_file_is_refused(path, edit):

@@ -6,11 +6,11 @@ from numpy.testing import assert_allclose
 
 from tests.problems import counts, noisy, rbf
 from widemargin.backends.cluster.shards import Shards, connected
-from widemargin.gram.binding import bind
+from widemargin.gram.binding import bind, bind_on_cluster
 from widemargin.gram.linear import LinearGram
 from widemargin.gram.sharded import ShardedGram
 from widemargin.gram.square import Workspace, add_rows, retarget
-from widemargin.gram.stored import shared
+from widemargin.gram.stored import with_stored_values
 from widemargin.kernels import RBF
 
 ROWS = 700
@@ -38,12 +38,13 @@ def build(name, place=lambda X: (X, {})):
         gram = bind("precomputed", matrix, chosen)
     elif name in DATA:
         X, options = place(X)
-        gram = bind(RBF(0.2), X, chosen, **options)
+        gram = (
+            bind_on_cluster(RBF(0.2), X, chosen, 256) if isinstance(X, Shards) else bind(RBF(0.2), X, chosen, **options)
+        )
     else:
         gram = bind(lambda A, B: rbf(A, B, 0.2), X, chosen)
     if name == "shared":
-        gram, spent = shared(gram, np.arange(gram.size)[::-1], 1 << 30)
-        assert spent
+        gram = with_stored_values(gram, gram, np.arange(gram.size)[::-1])
     return gram, matrix[np.ix_(chosen, chosen)]
 
 

@@ -114,8 +114,7 @@ class Figure:
 
 
 def violation(gradient, beta, lower, upper):
-    near = 1e-10 * (upper - lower)
-    rises, falls = beta < upper - near, beta > lower + near
+    rises, falls = beta < upper - 1e-11 * abs(upper), beta > lower + 1e-11 * abs(lower)
     return max(0.0, gradient[rises].max(initial=-np.inf) - gradient[falls].min(initial=np.inf))
 
 
@@ -133,7 +132,7 @@ def judge_problem(model, rows, targets, costs, beta, scores, noise, intercept, p
         rounding = 4 * EPS * (abs(beta) @ abs(rows))
         primal_norm, dual_norm = plane @ plane, summed @ summed
         norm_noise = rounding @ (2 * abs(summed) + rounding) + abs(beta) @ noise
-        if getattr(model, "planes_", None) is None:  # the plane is itself a rounded sum
+        if not hasattr(model, "planes_"):  # the plane is itself a rounded sum
             noise = noise + abs(rows) @ rounding
     loss = None
     if name in ("SVC", "NuSVC"):

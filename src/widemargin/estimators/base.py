@@ -11,7 +11,7 @@ import time
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Set
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, ClassVar, Generic, Protocol, Self, TypeVar
 
 import numpy as np
@@ -22,7 +22,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from widemargin.backends.cluster.shards import is_lazy
 from widemargin.backends.gpu.device import is_on_device, to_host
 from widemargin.estimators import rules
-from widemargin.estimators.views import View, release_if_unheld
+from widemargin.estimators.views import Shown, View, release_if_unheld
 from widemargin.fitting.fit import Fit
 from widemargin.models.checks import is_count, require
 from widemargin.models.outputs import Outputs
@@ -82,6 +82,7 @@ class Estimator(BaseEstimator, ABC, Generic[Model]):
         "warm_start": rules.BOOLEAN,
     }
 
+    _model_type: ClassVar[type]
     _model: Model  # use `_current_model`, unless edits have just been adopted
     # The fitted attributes that are no part of the model are its *notes*.
     n_features_in_: int
@@ -190,6 +191,10 @@ class Estimator(BaseEstimator, ABC, Generic[Model]):
         return "_model" in vars(self)
 
     @abstractmethod
+    def _outputs_from(self, attributes: Attributes) -> Outputs:
+        """What the scores of a model with these fitted attributes mean."""
+
+    @abstractmethod
     def _model_from(self, attributes: Attributes, edited: Set[str]) -> Model:
         """The model that these fitted attributes describe."""
 
@@ -220,12 +225,7 @@ class Estimator(BaseEstimator, ABC, Generic[Model]):
                     del state[name]
 
     def _attributes(self) -> Attributes:
-        """What each view shows, without lending it."""
-        attributes = {}
-        for name, view in views_of(type(self)).items():
-            with suppress(AttributeError):
-                attributes[name] = view.read(self._model)
-        return attributes
+        return Shown(views_of(type(self)), self._model) if "_model" in vars(self) else {}
 
     def _adopt(self, edits: Attributes) -> None:
         try:
@@ -243,8 +243,9 @@ class Estimator(BaseEstimator, ABC, Generic[Model]):
         require(all(is_fitted_name(name) and not hasattr(type(self), name) for name in notes), "a note's name is taken")
         vars(self).update(notes)
         self._model = model
-        own = self._model_from(self._attributes(), views_of(type(self)).keys())
-        is_alike = type(own) is type(model) and type(own.outputs) is type(model.outputs)
+        is_alike = type(model) is self._model_type and type(self._outputs_from(self._attributes())) is type(
+            model.outputs
+        )
         require(is_alike, f"its model is not that of a {type(self).__name__}")
         self._check_notes()
 

@@ -79,6 +79,7 @@ class KernelEstimator(Estimator[KernelModel[Meaning]]):
         "device": rules.DEVICE,
     }
     _can_shard = False
+    _model_type = KernelModel
 
     kernel_ = View[KernelModel[Outputs], AnyKernel](lambda model: model.kernel)
     support_ = View[KernelModel[Outputs], Array](lambda model: model.rows.astype(np.int32))

@@ -68,7 +68,7 @@ class KernelSVM(KernelEstimator[Meaning]):
             require(rows.ndim == 1 and np.isin(rows, self._model.rows).all(), f"{name} is not a part of support_")
 
     def _recipe(self) -> Recipe:
-        is_standard = type(self)._formulate.__module__.startswith("widemargin.")
+        is_standard = str(type(self)._formulate.__module__).startswith("widemargin.")
         return Recipe(self._chosen_kernel, self._formulate, self._cost, is_standard, self._has_zero_sum)
 
     def _warm_weights(

@@ -39,6 +39,7 @@ class LinearEstimator(Estimator[LinearModel[Meaning]]):
         "dual": rules.BOOLEAN | rules.one_of(["auto"]),
     }
 
+    _model_type = LinearModel
     coef_ = View(_coefficients)
     intercept_ = View[AnyLinearModel, Array](lambda model: model.intercepts)
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import copy
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from typing import Generic, TypeVar, overload
 
 import numpy as np
@@ -50,6 +50,26 @@ class View(Generic[Model, Value]):
             return _are_equal(self.read(model), value)
         except AttributeError:
             return False
+
+
+class Shown(Mapping[str, UserData], Generic[Model]):
+    """What each view shows of a model, without lending it. Some are large, so none is read until it is wanted."""
+
+    def __init__(self, views: Mapping[str, View[Model, UserData]], model: Model) -> None:
+        self._views = views
+        self._model = model
+
+    def __getitem__(self, name: str) -> UserData:
+        try:
+            return self._views[name].read(self._model)
+        except AttributeError:
+            raise KeyError(name) from None
+
+    def __iter__(self) -> Iterator[str]:
+        return (name for name in self._views if name in self)
+
+    def __len__(self) -> int:
+        return len(list(iter(self)))
 
 
 def _editable(value: Value) -> Value:

@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
+import math
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from widemargin.fitting import plan
 from widemargin.fitting.calibration import Calibration
+from widemargin.fitting.looping import loose_tol
 from widemargin.fitting.problems import Formulate, Problems, Solved, solve_alone, solve_stacked, unsolved
 from widemargin.gram.base import Gram
 from widemargin.gram.stored import with_stored_values
+from widemargin.models.report import Certificate
 from widemargin.models.voting import class_pairs
 from widemargin.runtime.arrays import Array
 from widemargin.runtime.control import Control
+from widemargin.runtime.limits import Limits
 from widemargin.runtime.threads import OutOfTimeError, parallel_map
+
+_SAMPLE_SECONDS = 0.25  # for the pairs that a limit left unreached, which keeps the fit within its second of lateness
+_SECONDS_PER_SQUARED_ROW = 1e-8  # of a small pair's steps, beside its kernel values
+_LARGEST_SAMPLE = 500  # rows of each class, so that a pair is one block
 
 
 class PairRows(NamedTuple):
@@ -33,6 +41,7 @@ class Pairs:
         self._labels = labels
         self._by_class = np.argsort(labels, kind="stable")
         self._counts = np.bincount(labels, minlength=len(present))
+        self._firsts = self._counts.cumsum() - self._counts
         self._classes = np.array(class_pairs(len(present)))
         self.sizes = self._counts[self._classes].sum(axis=0)
         self.contested = np.flatnonzero(present[self._classes].all(axis=0))
@@ -41,7 +50,7 @@ class Pairs:
         classes = self._classes[:, numbers]
         in_turn = classes.T.ravel()
         counts = self._counts[in_turn]
-        shifts = (self._counts.cumsum() - self._counts)[in_turn] - (counts.cumsum() - counts)
+        shifts = self._firsts[in_turn] - (counts.cumsum() - counts)
         rows = self._by_class[np.arange(counts.sum()) + shifts.repeat(counts)]
         if len(numbers) == 1:
             rows.sort()  # back into random order, which the pilots of a large problem rely on
@@ -72,9 +81,21 @@ class Classification:
 
 
 def solve_pairs(gram: Gram, task: Classification, control: Control) -> tuple[list[Solved], bool]:
-    """Solve the pairs, largest first. Return also whether their kernel values were stored."""
+    """Return the solved pairs, and whether their kernel values were stored."""
     pairs = Pairs(task.labels, task.present)
-    numbers = pairs.contested[np.argsort(-pairs.sizes[pairs.contested], kind="stable")]
+    parts, is_stored = _solve_in_turn(gram, task, pairs, pairs.contested, control)
+    unreached = [part.numbers for part in parts if not part.is_reached]
+    if not unreached or not control.limits.may_solve_late:
+        return parts, is_stored
+    sampled = _solve_on_a_sample(gram, task, np.concatenate(unreached), control)
+    return [part for part in parts if part.is_reached] + sampled, is_stored
+
+
+def _solve_in_turn(
+    gram: Gram, task: Classification, pairs: Pairs, numbers: Array, control: Control
+) -> tuple[list[Solved], bool]:
+    """The largest pairs go first."""
+    numbers = numbers[np.argsort(-pairs.sizes[numbers], kind="stable")]
     is_calibrated = task.calibration is not None
     budget = control.limits.budget
     chosen = plan.for_pairs(gram, pairs.sizes[numbers], budget, may_stack=task.may_stack, is_calibrated=is_calibrated)
@@ -85,7 +106,8 @@ def solve_pairs(gram: Gram, task: Classification, control: Control) -> tuple[lis
 
     def solve(group: Array) -> list[Solved]:
         share = len(group) / len(numbers)
-        if share < 1 and control.limits.overtime().seconds_left <= 0:
+        limits = control.limits.overtime() if len(group) > 1 else control.limits  # a stack is soon done
+        if share < 1 and limits.seconds_left <= 0:
             skipped.append(numbers[group])
             return []
         problems = task.problems(pairs, numbers[group])
@@ -98,3 +120,30 @@ def solve_pairs(gram: Gram, task: Classification, control: Control) -> tuple[lis
     if skipped:
         results.append(unsolved(np.concatenate(skipped)))
     return results, chosen.stored is not None
+
+
+def _solve_on_a_sample(gram: Gram, task: Classification, numbers: Array, control: Control) -> list[Solved]:
+    """One pair without a model can outvote all the others, so those that time ran out for get a sample's."""
+    seconds_per_squared_row = _SECONDS_PER_SQUARED_ROW + gram.seconds_per_value
+    pair_rows = math.sqrt(_SAMPLE_SECONDS / 2 / (len(numbers) * seconds_per_squared_row))
+    limits = Limits.starting_now(_SAMPLE_SECONDS, control.limits.max_iter, control.limits.budget)
+    hurried = replace(control, limits=replace(limits, cutoff=limits.deadline)).part(0.0, tol=loose_tol(control))
+    everyone = _first_of_each_class(task.labels, min(_LARGEST_SAMPLE, math.ceil(pair_rows / 2)))
+    sample = replace(task, labels=task.labels[everyone], weights=task.weights[everyone], warm=None, calibration=None)
+    parts, _ = _solve_in_turn(gram.subset(everyone), sample, Pairs(sample.labels, task.present), numbers, hurried)
+    return [
+        replace(
+            part,
+            rows=everyone[part.rows],
+            solution=replace(part.solution, status="max_time", certificate=Certificate.unknown()),
+            route="a sample" if part.is_reached else part.route,
+        )
+        for part in parts
+    ]
+
+
+def _first_of_each_class(labels: Array, count: int) -> Array:
+    """The rows are in random order, so these are a sample."""
+    by_class = np.argsort(labels, kind="stable")
+    ranks = np.arange(len(labels)) - np.searchsorted(labels[by_class], labels[by_class])
+    return np.sort(by_class[ranks < count])

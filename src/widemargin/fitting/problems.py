@@ -27,6 +27,7 @@ from widemargin.solvers.solution import Effort, Solution
 
 Formulate: TypeAlias = Callable[[Array, Array], Formulation]  # from some rows' targets and weights
 
+_NO_ROUTE = "no route, for lack of time"
 _WHOLE_SHARE = 0.4  # of a calibrated problem's work: the folds start warm
 
 
@@ -87,6 +88,10 @@ class Solved:
     sigmoids: Array
 
     @property
+    def is_reached(self) -> bool:
+        return self.route != _NO_ROUTE
+
+    @property
     def coefficients(self) -> Array:
         assert self.solution.duals is not None
         return self.solution.duals[:, 0]
@@ -97,7 +102,7 @@ def unsolved(numbers: Array) -> Solved:
     zeros, no_rows = np.zeros(len(numbers)), np.arange(0)
     solution = Solution("max_time", Certificate.unknown(), Effort(), zeros, duals=np.zeros((0, 1)))
     by_problem = zeros, zeros.astype(np.int64), plain_sigmoids(len(numbers))
-    return Solved(numbers, solution, "not reached", no_rows, no_rows, zeros[:0], *by_problem)
+    return Solved(numbers, solution, _NO_ROUTE, no_rows, no_rows, zeros[:0], *by_problem)
 
 
 def _conclude(problems: Problems, formulation: Formulation, point: Point, steps: Array, route: str) -> Solved:

@@ -11,14 +11,13 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import DTypeLike
 
+from widemargin.errors import import_extra
 from widemargin.runtime.arrays import Matrix, UserData
 
 if TYPE_CHECKING:
     from onnx import ModelProto, ValueInfoProto
 
 Operand: TypeAlias = Matrix  # a node, or a number or array that becomes a constant
-
-from widemargin.errors import import_extra
 
 _OPSET, _ML_OPSET, _IR_VERSION = 20, 3, 9
 _LARGEST_BYTES = 2**31 - 2**24  # what a protobuf message can hold

@@ -13,6 +13,8 @@ def restore_estimator(estimator: Estimator, fitted: Attributes) -> None:
     views = views_of(type(estimator))
     # `planes_` was None where there were none.
     estimator._adopt({name: value for name, value in fitted.items() if name in views and value is not None})
+    if "support_" in fitted and len(fitted["support_"]) != len(estimator._model.rows):  # ridge takes that for pruning
+        raise ValueError("its shapes disagree: support_ does not number the support vectors")
     estimator._restore(estimator._model, {name: value for name, value in fitted.items() if name not in views})
 
 

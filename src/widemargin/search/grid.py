@@ -21,6 +21,7 @@ from sklearn.utils import indexable
 
 from widemargin.backends.cluster.shards import Cluster, connected
 from widemargin.estimators.base import Estimator, in_memory, is_fitted_name
+from widemargin.runtime import blas
 from widemargin.runtime.arrays import Array
 from widemargin.runtime.control import Control, Options, running
 from widemargin.runtime.limits import Limits
@@ -214,11 +215,13 @@ class GridSearchCV(sklearn.model_selection.GridSearchCV):
             connected() as cluster,
         ):
             trials = self._trials(data, scoring, control, cluster)
-            if self._is_automatic:
-                search_automatically(trials)
-            else:
-                trials.candidates.extend(grid)
-                trials.run(grid, data.folds, 1.0)
+            # Other libraries' steps save and restore these two, and on several threads would restore each other's.
+            with warnings.catch_warnings(), blas.single_threaded():
+                if self._is_automatic:
+                    search_automatically(trials)
+                else:
+                    trials.candidates.extend(grid)
+                    trials.run(grid, data.folds, 1.0)
             self._rank(trials)
             if self.refit:
                 self._refit(data.X if trials.prefix else X, trials)  # a bare model can leave Dask's rows where they are
