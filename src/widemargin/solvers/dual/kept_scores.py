@@ -18,7 +18,8 @@ from widemargin.solvers.optimality import gap_terms, multipliers_of
 from widemargin.solvers.problem import Point, Problem
 
 _OBJECTIVE_ACCURACY = 1e-5  # the share of an objective by which float32 scores may move it
-_SPOT_CHECKS = 64  # scores whose true errors stand for those of the rest
+_SPOT_CHECKS = (64, 1024)  # scores whose true errors stand for the rest's: more, if few leave it in doubt
+_LIKELY_SHARE = 0.01  # of a score's worst-case error: the true one is about a thousandth of it
 _UPDATE_NOISE = 1 / 8  # of a fresh sum's: an update's values are mostly those that the sum had, with the same errors
 
 
@@ -140,19 +141,27 @@ class KeptScores:
 
     def verify(self, negligible: float) -> None:
         """Recompute each score that, at its worst, could be one of its group's extremes."""
-        problem = self.problem
         self.errors[np.isnan(self.errors)] = np.inf
-        if self.errors.max() <= negligible:
-            return
-        low = problem.gradient(self.scores + self.errors)
-        high = problem.gradient(self.scores - self.errors)
-        in_doubt = np.zeros(len(low), np.bool_)
+        # The extremes are most likely where they seem to be, which halves the rows in doubt. Once those are exact, the
+        # second pass assumes nothing, and seldom finds more.
+        for share in (_LIKELY_SHARE, 1.0):
+            if self.errors.max() > negligible:
+                self.recompute(np.flatnonzero(self._may_be_extreme(share) & (self.errors > negligible)))
+
+    def _may_be_extreme(self, share: float) -> Array:
+        """The rows that could pass an extreme, if that is off by no more than this share of its own bound."""
+        problem = self.problem
+        gradient = problem.gradient(self.scores)
+        errors = np.tile(self.errors, len(gradient) // problem.rows)
+        in_doubt = np.zeros(len(gradient), np.bool_)
         for group in range(len(problem.sums)):
             may_rise = (self.beta < problem.upper) & (problem.group == group)
             may_fall = (self.beta > problem.lower) & (problem.group == group)
-            in_doubt |= may_rise & (high >= np.where(may_rise, low, -np.inf).max())
-            in_doubt |= may_fall & (low <= np.where(may_fall, high, np.inf).min())
-        self.recompute(np.flatnonzero(in_doubt.reshape(-1, problem.rows).any(axis=0) & (self.errors > negligible)))
+            highest = np.where(may_rise, gradient - share * errors, -np.inf).max()
+            lowest = np.where(may_fall, gradient + share * errors, np.inf).min()
+            in_doubt |= may_rise & (gradient + errors >= highest)
+            in_doubt |= may_fall & (gradient - errors <= lowest)
+        return in_doubt.reshape(-1, problem.rows).any(axis=0)
 
     def sharpen_objectives(self) -> None:
         """Recompute the scores that enter the objectives, if a sample's true errors say that they would move them.
@@ -170,18 +179,21 @@ class KeptScores:
 
     def _sharpen(self, influence: Array, objective: float) -> None:
         """``influence`` is how far a unit of error in each score moves the objective."""
-        rows = np.flatnonzero((influence != 0) & (self.errors != 0))
-        worst = np.abs(influence[rows]) * self.errors[rows]
         allowed = _OBJECTIVE_ACCURACY * abs(objective)
-        if worst.sum() <= allowed:
-            return
-        if np.isfinite(worst.sum()):
-            # Rows are drawn in proportion to their worst cases, and each tells what share of that came true.
-            drawn = np.searchsorted(worst.cumsum(), (np.arange(_SPOT_CHECKS) + 0.5) / _SPOT_CHECKS * worst.sum())
-            sample, repeats = np.unique(drawn, return_inverse=True)
-            shares = (influence[rows[sample]] * self.recompute(rows[sample]) / worst[sample])[repeats]
-            shared = abs(shares.mean()) * worst.sum()  # errors can follow the labels, as where all values are near 1
-            scattered = DEVIATIONS * (np.mean(shares**2) * inner(worst, worst)) ** 0.5
-            if shared + scattered <= allowed:
+        for count in _SPOT_CHECKS:
+            rows = np.flatnonzero((influence != 0) & (self.errors != 0))
+            worst = np.abs(influence[rows]) * self.errors[rows]
+            if worst.sum() <= allowed:
                 return
-        self.recompute(rows[self.errors[rows] != 0])
+            if np.isfinite(worst.sum()) and self._likely_error(rows, influence, worst, count) <= allowed:
+                return
+        self.recompute(np.flatnonzero((influence != 0) & (self.errors != 0)))
+
+    def _likely_error(self, rows: Array, influence: Array, worst: Array, count: int) -> float:
+        """Rows are drawn in proportion to their ``worst`` cases, and each tells what share of that came true."""
+        drawn = np.searchsorted(worst.cumsum(), (np.arange(count) + 0.5) / count * worst.sum())
+        sample, repeats = np.unique(drawn, return_inverse=True)
+        shares = (influence[rows[sample]] * self.recompute(rows[sample]) / worst[sample])[repeats]
+        shared = abs(shares.mean()) * worst.sum()  # errors can follow the labels, as where all values are near 1
+        scattered = DEVIATIONS * (np.mean(shares**2) * inner(worst, worst)) ** 0.5
+        return float(shared + scattered)

@@ -47,8 +47,8 @@ _PIVOT_BYTES = 16  # for each value of a pivoting block: itself, and the Cholesk
 _PIVOT_HEADROOM = 1.7  # variables in a pivoting block for each free one, so that others can join
 
 # Two classes this close have, at best, a margin that it would take hours to find: see `_classes_touch`.
-_HOPELESS_SECONDS = 3.0
-_HOPELESS_DISTANCE = 1e-8
+_HOPELESS_SECONDS = 2.0
+_HOPELESS_DISTANCE = 4e-8
 _LOOK_SECONDS = 0.5
 
 
