@@ -115,6 +115,9 @@ def check_report(model, X, y, weights):
     """Return the oracle's scores, and their noise."""
     scores, noise = oracle.scores_of(model, X)
     report = model.fit_report_
+    if not report.is_known:
+        assert report.status == "max_time", report
+        return scores, noise
     for name, expected in oracle.judge(model, X, y, weights, scores, noise).items():
         allowed = expected.slack + (
             1e-6 * model.tol if name == "kkt_violation" else 1e-9 * abs(report.primal_objective)

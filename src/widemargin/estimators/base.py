@@ -72,7 +72,6 @@ class Estimator(BaseEstimator, ABC, Generic[Model]):
     max_time: float | None
     n_jobs: int | None
     verbose: int
-    warm_start: bool = False
     _rules: ClassVar[rules.Rules] = {
         "tol": rules.POSITIVE,
         "max_iter": rules.whole_from(-1),
@@ -133,9 +132,8 @@ class Estimator(BaseEstimator, ABC, Generic[Model]):
         sample_weight : array-like of shape (n_samples,), default=None
             Multiplies each row's loss: an integer equals repeating the row, and zero equals removing it.
         """
-        self._fit_quietly(
-            X, y, sample_weight, previous=self if self.warm_start and self.__sklearn_is_fitted__() else None
-        )
+        is_warm = vars(self).get("warm_start") and self.__sklearn_is_fitted__()
+        self._fit_quietly(X, y, sample_weight, previous=self if is_warm else None)
         self._warn_unless_converged()
         return self
 

@@ -69,7 +69,6 @@ class KernelEstimator(Estimator[KernelModel[Meaning]]):
     degree: float
     gamma: float | str | None
     coef0: float
-    device: str | None = "cpu"  # for those that have no such parameter
     _rules = {
         **Estimator._rules,
         "kernel": rules.one_of([*NAMED_KERNELS, PRECOMPUTED]) | rules.CALLABLE,
@@ -138,9 +137,12 @@ class KernelEstimator(Estimator[KernelModel[Meaning]]):
 
     # ---- Training rows
 
+    def _device_for(self, X: UserData) -> Device | None:
+        return Device.chosen(vars(self).get("device", "cpu"), X)  # the perceptron has no such parameter
+
     @contextmanager
     def _placed(self, X: UserData) -> Iterator[Placed]:
-        device = Device.chosen(self.device, X)
+        device = self._device_for(X)
         is_sharded = is_lazy(X) and self._can_shard and self.kernel != PRECOMPUTED
         with connected() if is_sharded else nullcontext() as cluster:
             if cluster and device:
@@ -221,7 +223,7 @@ class KernelEstimator(Estimator[KernelModel[Meaning]]):
         return model, estimator._query(X, model)
 
     def _scores(self, X: UserData, finish: Finish = np.asarray, *, signs_only: bool = False) -> Array:
-        device = Device.chosen(self.device, X)
+        device = self._device_for(X)
         model, X = self._ready(X)
         with self._threads():
             return (model.votes if signs_only else model.scores)(X, finish, device)

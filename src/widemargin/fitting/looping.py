@@ -45,7 +45,8 @@ def solve(
     rule = Rule(float(control.tol), float(control.limits.max_iter), needs_proof, is_separable)
     spent = Effort()
     if chosen.place is Place.BLOCK:
-        rows, borders = np.arange(gram.size), np.array([0, gram.size])
+        rows = np.arange(gram.size)
+        borders = np.array([0, gram.size])
         (point,), is_settled, _ = solve_small(gram, rows, borders, [problem], start.beta, rule, control, chosen.polish)
         if is_settled[0]:
             return point

@@ -99,14 +99,16 @@ class Solved:
 
 def unsolved(numbers: Array) -> Solved:
     """For problems that no time was left for."""
-    zeros, no_rows = np.zeros(len(numbers)), np.arange(0)
+    zeros = np.zeros(len(numbers))
+    no_rows = np.arange(0)
     solution = Solution("max_time", Certificate.unknown(), Effort(), zeros, duals=np.zeros((0, 1)))
     by_problem = zeros, zeros.astype(np.int64), plain_sigmoids(len(numbers))
     return Solved(numbers, solution, _NO_ROUTE, no_rows, no_rows, zeros[:0], *by_problem)
 
 
 def _conclude(problems: Problems, formulation: Formulation, point: Point, steps: Array, route: str) -> Solved:
-    problem, count = formulation.problem, len(problems.numbers)
+    problem = formulation.problem
+    count = len(problems.numbers)
     point = replace(point, beta=tidied(problem, point.beta))
     factors, intercepts = formulation.model(point)
     factors = factors[formulation.owners]

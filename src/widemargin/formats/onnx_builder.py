@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 
 Operand: TypeAlias = Matrix  # a node, or a number or array that becomes a constant
 
-_OPSET, _ML_OPSET, _IR_VERSION = 20, 3, 9
+_OPSET = 20
+_ML_OPSET = 3
+_IR_VERSION = 9
 _LARGEST_BYTES = 2**31 - 2**24  # what a protobuf message can hold
 
 
@@ -31,20 +33,25 @@ class Node:
     __array_ufunc__ = None
 
     def __init__(self, graph: Graph, name: str) -> None:
-        self.graph, self.name = graph, name
+        self.graph = graph
+        self.name = name
 
     __add__, __radd__ = _operator("Add"), _operator("Add", swap=True)
     __sub__, __rsub__ = _operator("Sub"), _operator("Sub", swap=True)
     __mul__, __rmul__ = _operator("Mul"), _operator("Mul", swap=True)
     __truediv__, __rtruediv__ = _operator("Div"), _operator("Div", swap=True)
-    __matmul__, __gt__, __lt__ = _operator("MatMul"), _operator("Greater"), _operator("Less")
+    __matmul__ = _operator("MatMul")
+    __gt__ = _operator("Greater")
+    __lt__ = _operator("Less")
 
 
 class Graph:
     """It also has the functions that `formula.evaluate` asks for."""
 
     def __init__(self) -> None:
-        self.onnx, self._numbers, self._bytes = import_extra("onnx", "onnx"), itertools.count(), 0
+        self.onnx = import_extra("onnx", "onnx")
+        self._numbers = itertools.count()
+        self._bytes = 0
         self._parts: dict[str, list[UserData]] = {"nodes": [], "inputs": [], "outputs": [], "initializer": []}
 
     def _typed(self, name: str, dtype: DTypeLike, shape: tuple[int, ...]) -> ValueInfoProto:
@@ -68,7 +75,8 @@ class Graph:
         self._bytes += 8 * int(np.prod(np.shape(value)))
         if self._bytes > _LARGEST_BYTES:
             raise ValueError("An ONNX file cannot hold this model: its dense support vectors take more than 2 GiB.")
-        array, name = np.asarray(value.toarray() if sp.issparse(value) else value), f"{next(self._numbers)}/constant"
+        array = np.asarray(value.toarray() if sp.issparse(value) else value)
+        name = f"{next(self._numbers)}/constant"
         self._parts["initializer"].append(self.onnx.numpy_helper.from_array(array, name))
         return name
 

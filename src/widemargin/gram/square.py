@@ -55,7 +55,8 @@ class Workspace:
 
 @functools.cache
 def _no_source(dtype: np.dtype) -> RowSource:
-    flat, grid = np.empty(0, dtype), np.empty((0, 0), dtype)
+    flat = np.empty(0, dtype)
+    grid = np.empty((0, 0), dtype)
     rows = Rows(flat, NO_COLUMNS, NO_OFFSETS, NO_OFFSETS.reshape(0, 2), grid, 0)
     panel = Panel(flat, grid, NO_OFFSETS.reshape(0, 3), NO_COLUMNS, NO_COLUMNS, flat)
     return RowSource(0, rows, NO_OFFSETS, panel, flat, flat, flat, grid)

@@ -198,5 +198,6 @@ class KernelModel(Immutable, Generic[Meaning]):
         """Check a sample of the kernel values between ``X`` and the centres, and of their sums."""
         if self._tiled is not None:
             assert isinstance(self.kernel, Kernel)
-            values_of, sums_of = functools.partial(self._tiled.values, X), functools.partial(self._sums, X)
+            values_of = functools.partial(self._tiled.values, X)
+            sums_of = functools.partial(self._sums, X)
             audit(self.kernel, X, self.centres, values_of, sums_of, self.weights_by_score().T)

@@ -33,7 +33,8 @@ def _judge(
     classes = sums.shape[1]
     sure, possible = votes[0], votes[1]
     for row in range(len(sums)):
-        rate, floors = bounds.rates[bins[row]], bounds.floors[bins[row]]
+        rate = bounds.rates[bins[row]]
+        floors = bounds.floors[bins[row]]
         for c in range(classes):
             sure[c] = 0
             possible[c] = classes - 1

@@ -18,7 +18,10 @@ TOP, BOTTOM = 0, 1  # the columns of the extremes
 
 @jit
 def find_extremes(problem: Problem, beta: Array, scores: Array, rows: Array, extremes: Array) -> None:
-    target, lower, upper, groups = problem.target, problem.lower, problem.upper, problem.group
+    target = problem.target
+    lower = problem.lower
+    upper = problem.upper
+    groups = problem.group
     for group in range(len(extremes)):
         extremes[group, TOP] = -np.inf
         extremes[group, BOTTOM] = np.inf

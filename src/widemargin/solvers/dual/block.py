@@ -66,7 +66,8 @@ class BlockScores(NamedTuple):
     history: Array
 
     def survey(self) -> Survey:
-        problem, scratch = self.problem, self.scratch
+        problem = self.problem
+        scratch = self.scratch
         if scratch.flags[_IS_STALE]:
             layout = scratch.chosen.layout[: scratch.chosen.borders[-1]]
             for at in range(len(layout)):
@@ -99,7 +100,8 @@ class BlockScores(NamedTuple):
         return True
 
     def improve(self, violation: float, goal: float, max_steps: float) -> Round:
-        problem, scratch = self.problem, self.scratch
+        problem = self.problem
+        scratch = self.scratch
         most = int(max_steps)
         if problem.largest_unit > 0 and scratch.midpoints[1] <= scratch.midpoints[0]:
             goal = max(goal, _BLIND_REDUCTION * violation)

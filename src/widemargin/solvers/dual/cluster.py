@@ -71,7 +71,8 @@ class ClusterScores(Record):
 
     def place(self, start: Start) -> None:
         """Give each worker its share, and bring the scores of the rows to look at first up to date."""
-        problem, known = self.problem, start.known
+        problem = self.problem
+        known = start.known
         scores = then = np.zeros(problem.rows)
         self._known_errors: Array | float = 0.0
         if known is not None and known.scores is not None:
@@ -127,7 +128,8 @@ class ClusterScores(Record):
         self._active = sum(count for _, count in answers)
 
     def survey(self) -> Survey:
-        problem, sensitivity = self.problem, self._exact.sensitivity()
+        problem = self.problem
+        sensitivity = self._exact.sensitivity()
         violation, unit = measure(self._extremes, problem.largest_unit, self._midpoints)
         spread = (noise.weighted_squares(self.beta, sensitivity) * sensitivity.mean()) ** 0.5
         is_rough = self._gram is not self._exact

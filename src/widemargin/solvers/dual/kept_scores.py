@@ -106,7 +106,8 @@ class KeptScores:
 
     def _catch_up(self, rows: Array, now: Array, then: Array) -> None:
         change = now - then
-        moved, support = change.nonzero()[0], now.nonzero()[0]
+        moved = change.nonzero()[0]
+        support = now.nonzero()[0]
         if len(moved) < len(support):
             self._add_product(rows, moved, change[moved])
             return
@@ -168,7 +169,8 @@ class KeptScores:
 
         The objectives decide no status and no label, so an estimate will do here.
         """
-        problem, beta = self.problem, self.beta
+        problem = self.problem
+        beta = self.beta
         gradient = problem.gradient(self.scores)
         dual = inner(problem.target + gradient, beta) / 2
         self._sharpen(problem.by_row(beta) / 2, dual)

@@ -38,7 +38,8 @@ _SMALLEST_BLOCK = 256  # variables, whatever the budget: a smaller working set w
 _BLOCK_PADDING = 192  # variables that a layout's padding and a panel's can add
 
 _ROUND_SECONDS = 2e-4  # of Python
-_STEP_SECONDS, _STEP_SECONDS_PER_VARIABLE = 6e-8, 2e-10  # of SMO
+_STEP_SECONDS = 6e-8  # of SMO
+_STEP_SECONDS_PER_VARIABLE = 2e-10
 _FIRST_PIVOT_SECONDS = 0.01  # a solve that ends sooner has nothing to gain
 _SLOW_STEPS = 20  # for each active row: most problems end in a tenth of this
 _PIVOT_SHARE = 0.1  # of the work so far is risked on pivoting, and more as SMO drags on
@@ -165,7 +166,8 @@ class LocalScores(Record):
         return selection.working_set(self.problem, self.beta, kept.scores, kept.active, self._extremes, previous, size)
 
     def _smo(self, violation: float, goal: float, max_steps: float) -> Round:
-        kept, problem = self.kept, self.problem
+        kept = self.kept
+        problem = self.problem
         if self._block and not (self._block.active is kept.active and self._block.gram is kept.gram):
             self._block = None
         everything = problem.variables_of(kept.active)
@@ -202,7 +204,8 @@ class LocalScores(Record):
 
     def _commit(self, variables: Array, change: Array, seconds: float, effect: Array | None) -> tuple[float, float]:
         """Bring the scores up to date with a round. Return the objective's gain, and that for each second."""
-        kept, problem = self.kept, self.problem
+        kept = self.kept
+        problem = self.problem
         moved = change.nonzero()[0]
         variables, change = variables[moved], change[moved]
         rows = variables % problem.rows
@@ -226,7 +229,8 @@ class LocalScores(Record):
 
     def _pivot(self, goal: float, max_steps: float) -> Round:
         """Try Newton steps on a share of the work so far, and keep to them while they do better than SMO."""
-        kept, problem = self.kept, self.problem
+        kept = self.kept
+        problem = self.problem
         self._block = None
         chosen = problem.variables_of(kept.active)
         size = min(self._capacity(_PIVOT_BYTES), max(_FEWEST_VARIABLES, int(_PIVOT_HEADROOM * self._free_count())))

@@ -7,7 +7,8 @@ import numpy as np
 from widemargin.runtime.arrays import Array
 from widemargin.runtime.jit import jit
 
-ROUNDOFF_32, ROUNDOFF_64 = 2.0**-24, 2.0**-53
+ROUNDOFF_32 = 2.0**-24
+ROUNDOFF_64 = 2.0**-53
 # The squared distance between the classes, as a share of the kernel's size, that float64 cannot tell from zero.
 VANISHING = 1e-13
 

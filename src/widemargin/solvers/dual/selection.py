@@ -18,7 +18,10 @@ def _rank(
     problem: Problem, beta: Array, scores: Array, rows: Array, extremes: Array, taken: Array, best: Array, who: Array
 ) -> None:
     """Deal the variables into buckets, and keep each bucket's worst violator on either side of each group."""
-    target, lower, upper, groups = problem.target, problem.lower, problem.upper, problem.group
+    target = problem.target
+    lower = problem.lower
+    upper = problem.upper
+    groups = problem.group
     buckets = best.shape[2]
     bucket = 0
     for offset in range(0, len(beta), problem.rows):
@@ -54,7 +57,10 @@ def working_set(
 
 @jit
 def _mark_unsettled(problem: Problem, beta: Array, scores: Array, rows: Array, extremes: Array, marks: Array) -> None:
-    target, lower, upper, groups = problem.target, problem.lower, problem.upper, problem.group
+    target = problem.target
+    lower = problem.lower
+    upper = problem.upper
+    groups = problem.group
     for offset in range(0, len(beta), problem.rows):
         for at in range(len(rows)):
             v = offset + rows[at]

@@ -47,7 +47,8 @@ def _update(
 ) -> tuple[Value, Value]:
     """Apply a step to the gradient. Return the place and the size of the largest gradient that may rise."""
     lanes = state.lanes * _REGISTERS
-    stride, width = state.shape[1], values.shape[1]
+    stride = state.shape[1]
+    width = values.shape[1]
     step = step.to(state.element)
     numbers = state.constant(0, lanes).lane_numbers()
     best = Variable(state.constant(-np.inf, lanes))
@@ -74,7 +75,8 @@ def _partner(
     low bits of the rank give way to the index, so one integer maximum finds both.
     """
     lanes = state.lanes * _REGISTERS
-    stride, width = state.shape[1], values.shape[1]
+    stride = state.shape[1]
+    width = values.shape[1]
     top = state[riser]
     own = state[stride * _DIAGONAL + riser]
     flattest = abs(own) * (1e-7 if own.bits == 32 else 1e-16)  # a smaller curvature is only rounding
@@ -121,7 +123,8 @@ def iterate(
     max_steps: int,
 ) -> int:
     """Move ``beta`` in place until the working set's violation is within ``tol``. Return the steps taken."""
-    values, slots = square.values, square.slots
+    values = square.values
+    slots = square.slots
     layout, borders = chosen
     rose = fell = steps = np.int64(0)  # the first two are the slots of the last step's pair
     step = 0.0

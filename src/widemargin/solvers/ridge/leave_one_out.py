@@ -57,7 +57,10 @@ def _require_solvable(reduced: Tridiagonal, alpha: float) -> None:
     if eigenvalue(0) < -max(_MOST_NEGATIVE_EIGENVALUE * largest, alpha / 2):
         raise InvalidKernelError
     if alpha < _LEAST_ALPHA * largest:
-        raise ValueError(f"alpha={alpha:g} is lost in rounding. Keep alphas above {2 * _LEAST_ALPHA * largest:.0e}.")
+        raise ValueError(
+            f"alpha={alpha:g} is lost in rounding beside the kernel's values. If a feature is very large, scale it, "
+            f"for example with StandardScaler. Or keep alphas above {2 * _LEAST_ALPHA * largest:.0e}."
+        )
 
 
 def _solve(reduced: Tridiagonal, alphas: Array, targets: Array) -> Array:
