@@ -154,7 +154,7 @@ def check_copies(model, X):
     for name in ("predict", "decision_function", "predict_proba"):
         for copy in copies if hasattr(model, name) else ():
             assert_array_equal(getattr(copy, name)(X[:1500]), getattr(model, name)(X[:1500]))
-    assert copies[0].fit_report_ == copies[1].fit_report_ == model.fit_report_
+    assert repr(copies[0].fit_report_) == repr(copies[1].fit_report_) == repr(model.fit_report_)  # it may hold NaN
 
 
 def assert_same_optimum(one, other):

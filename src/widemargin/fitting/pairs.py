@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from widemargin.fitting import plan
-from widemargin.fitting.calibration import Calibration
+from widemargin.fitting.calibration import FOLDS, Calibration
 from widemargin.fitting.looping import loose_tol
 from widemargin.fitting.problems import Formulate, Problems, Solved, solve_alone, solve_stacked, unsolved
 from widemargin.gram.base import Gram
@@ -24,7 +24,7 @@ from widemargin.runtime.threads import OutOfTimeError, parallel_map
 
 _SAMPLE_SECONDS = 0.25  # for the pairs that a limit left unreached, which keeps the fit within its second of lateness
 _SECONDS_PER_SQUARED_ROW = 1e-8  # of a small pair's steps, beside its kernel values
-_LARGEST_SAMPLE = 500  # rows of each class, so that a pair is one block
+_LARGEST_SAMPLE = 1000  # rows of a pair, so that it is one block
 
 
 class PairRows(NamedTuple):
@@ -85,10 +85,17 @@ def solve_pairs(gram: Gram, task: Classification, control: Control) -> tuple[lis
     pairs = Pairs(task.labels, task.present)
     parts, is_stored = _solve_in_turn(gram, task, pairs, pairs.contested, control)
     unreached = [part.numbers for part in parts if not part.is_reached]
-    if not unreached or not control.limits.may_solve_late:
-        return parts, is_stored
-    sampled = _solve_on_a_sample(gram, task, np.concatenate(unreached), control)
-    return [part for part in parts if part.is_reached] + sampled, is_stored
+    if unreached and control.limits.may_solve_late:
+        sampled = _solve_on_a_sample(gram, task, np.concatenate(unreached), control)
+        parts = [part for part in parts if part.is_reached] + sampled
+    return [part if part.is_reached else _by_the_priors(part, task) for part in parts], is_stored
+
+
+def _by_the_priors(unreached: Solved, task: Classification) -> Solved:
+    """With no model at all, a pair's score is the log-odds of its first class."""
+    totals = np.bincount(task.labels, task.weights, len(task.present))
+    first, second = (classes[unreached.numbers] for classes in class_pairs(len(totals)))
+    return replace(unreached, solution=replace(unreached.solution, intercepts=np.log(totals[first] / totals[second])))
 
 
 def _solve_in_turn(
@@ -99,9 +106,10 @@ def _solve_in_turn(
     is_calibrated = task.calibration is not None
     budget = control.limits.budget
     chosen = plan.for_pairs(gram, pairs.sizes[numbers], budget, may_stack=task.may_stack, is_calibrated=is_calibrated)
+    stored = gram  # a stack computes its own values
     if chosen.stored is not None:
         with suppress(OutOfTimeError), control.limits.enforced():
-            gram = with_stored_values(gram, chosen.stored, np.argsort(task.labels, kind="stable"))
+            stored = with_stored_values(gram, chosen.stored, np.argsort(task.labels, kind="stable"))
     skipped = []
 
     def solve(group: Array) -> list[Solved]:
@@ -114,7 +122,7 @@ def _solve_in_turn(
         part = control.part(share, budget=chosen.budget)
         if len(group) > 1:
             return solve_stacked(gram, problems, part, share, polish=chosen.polish)
-        return [solve_alone(gram, problems, part, share)]
+        return [solve_alone(stored, problems, part, share)]
 
     results = [solved for group in parallel_map(solve, chosen.groups, chosen.at_once) for solved in group]
     if skipped:
@@ -124,12 +132,21 @@ def _solve_in_turn(
 
 def _solve_on_a_sample(gram: Gram, task: Classification, numbers: Array, control: Control) -> list[Solved]:
     """One pair without a model can outvote all the others, so those that time ran out for get a sample's."""
-    seconds_per_squared_row = _SECONDS_PER_SQUARED_ROW + gram.seconds_per_value
-    pair_rows = math.sqrt(_SAMPLE_SECONDS / 2 / (len(numbers) * seconds_per_squared_row))
+    sizes = Pairs(task.labels, task.present).sizes[numbers].astype(np.float64)
+    solves = 1 if task.calibration is None else FOLDS
+    seconds = solves * (_SECONDS_PER_SQUARED_ROW + gram.seconds_per_value) * (sizes @ sizes)
+    share = min(math.sqrt(_SAMPLE_SECONDS / 2 / seconds), _LARGEST_SAMPLE / sizes.max())
+    everyone = _share_of_each_class(task.labels, share)
+    calibration = None
+    if task.calibration is not None:  # drawn anew, as a class may now be too small to hold any row out
+        calibration = Calibration.drawn(
+            task.labels[everyone], task.calibration.counts[everyone], np.random.RandomState(0)
+        )
+    sample = replace(
+        task, labels=task.labels[everyone], weights=task.weights[everyone], warm=None, calibration=calibration
+    )
     limits = Limits.starting_now(_SAMPLE_SECONDS, control.limits.max_iter, control.limits.budget)
     hurried = replace(control, limits=replace(limits, cutoff=limits.deadline)).part(0.0, tol=loose_tol(control))
-    everyone = _first_of_each_class(task.labels, min(_LARGEST_SAMPLE, math.ceil(pair_rows / 2)))
-    sample = replace(task, labels=task.labels[everyone], weights=task.weights[everyone], warm=None, calibration=None)
     parts, _ = _solve_in_turn(gram.subset(everyone), sample, Pairs(sample.labels, task.present), numbers, hurried)
     return [
         replace(
@@ -142,8 +159,8 @@ def _solve_on_a_sample(gram: Gram, task: Classification, numbers: Array, control
     ]
 
 
-def _first_of_each_class(labels: Array, count: int) -> Array:
-    """The rows are in random order, so these are a sample."""
+def _share_of_each_class(labels: Array, share: float) -> Array:
+    """The rows are in random order, so each class's first are a sample. None is left without a row."""
     by_class = np.argsort(labels, kind="stable")
     ranks = np.arange(len(labels)) - np.searchsorted(labels[by_class], labels[by_class])
-    return np.sort(by_class[ranks < count])
+    return np.sort(by_class[ranks < share * np.bincount(labels)[labels[by_class]]])

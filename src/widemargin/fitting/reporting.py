@@ -12,12 +12,15 @@ from widemargin.solvers.solution import Solution
 def report_of(solutions: Sequence[Solution], plan: str) -> FitReport:
     """Its ``seconds`` are for the caller to fill in."""
     unfinished = [solution.status for solution in solutions if solution.status != "converged"]
+    proof = Certificate.total([solution.certificate for solution in solutions])
+    if not proof.is_known:
+        unfinished = ["max_time"]
     slowest = max(solutions, key=lambda solution: solution.effort.iterations)
     history = slowest.effort.history
     if slowest.certificate.is_known and (not history or history[-1][0] < slowest.effort.iterations):
         history += ((slowest.effort.iterations, slowest.certificate.kkt_violation),)
     return FitReport(
-        **vars(Certificate.total([solution.certificate for solution in solutions])),
+        **vars(proof),
         status=unfinished[0] if unfinished else "converged",
         iterations=sum(solution.effort.iterations for solution in solutions),
         seconds=0.0,

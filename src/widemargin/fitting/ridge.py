@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -101,6 +102,7 @@ def fit_validated_ridge(
         means = weights @ errors.mean(axis=1) / weights.sum()
         best = np.full(task.outputs.targets, alphas[means.argmin()])
         start = distinct.gather(coefficients[..., means.argmin()])
+        part = replace(part, limits=replace(part.limits, deadline=math.inf, cutoff=math.inf))  # little is left to do
         found = _fit(replace(task, weights=weights), distinct, kernel, best, Centres(), start, part.part(1 - _CV_SHARE))
         report = replace(found.report, plan=f"leave-one-out, then {found.report.plan}")
         return ValidatedRidgeFit(found.model, report, False, errors, means)

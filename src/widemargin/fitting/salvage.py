@@ -37,20 +37,23 @@ class _Candidate(NamedTuple):
 
 def salvaged(gram: Gram, problem: Problem, reached: Point, control: Control, share: float) -> Point:
     """``share`` is this problem's part of the fit's overtime."""
-    if not np.isfinite(problem.upper).all():  # without bounds a sample's rows can stand for no others
-        return replace(reached, multipliers=_probed(gram, problem, reached.beta, share).multipliers)
-    overtime = replace(control, limits=control.limits.overtime()).part(0.0)
+    is_bounded = np.isfinite(problem.upper).all()  # without bounds a sample's rows can stand for no others
+    candidates = [reached.beta]
     size = _sample_size(gram, reached, control, share)
-    best = _probed(gram, problem, reached.beta, share)
-    if size >= _SMALLEST_SAMPLE:
-        sampled = _probed(gram, problem, _solved_sample(gram, problem, size, overtime), share)
-        best = min(best, sampled, key=lambda candidate: candidate.objective)
+    if is_bounded and size >= _SMALLEST_SAMPLE:
+        overtime = replace(control, limits=control.limits.overtime()).part(0.0)
+        candidates.append(_solved_sample(gram, problem, size, overtime))
+    if len(problem.target) > problem.rows:  # a regression, whose values can be far worse than a constant
+        candidates.append(plain_start(problem).beta)
+    best = min((_probed(gram, problem, beta, share) for beta in candidates), key=lambda candidate: candidate.objective)
     scored = reached
     if best.beta is not reached.beta or reached.scores is None:
         scored = Point(best.beta, None)
         if not control.limits.is_past_cutoff:
             scored = solve(gram, problem, Start(best.beta), control.part(0.0, max_iter=0))  # which only scores it
-    multipliers = best.multipliers if scored.scores is None else _best_multipliers(problem, scored.scores)
+    multipliers = best.multipliers
+    if is_bounded and scored.scores is not None:
+        multipliers = _best_multipliers(problem, scored.scores)
     return replace(scored, status=reached.status, effort=reached.effort, multipliers=multipliers)
 
 

@@ -100,7 +100,7 @@ def convergence(model: BaseEstimator, *, ax: Axes | None = None) -> Axes:
     """
     ax = axes(ax)
     final = model_of(model)
-    iterations, errors = np.array(final.fit_report_.history).T
+    iterations, errors = np.reshape(final.fit_report_.history, (-1, 2)).T
     ax.plot(iterations, errors, color=colour(0), marker=".", label=final.fit_report_.status)
     if hasattr(final, "tol"):
         ax.axhline(final.tol, color=INK, linestyle="--", linewidth=0.8, label="tol")

@@ -162,7 +162,7 @@ class KeptScores:
             lowest = np.where(may_fall, gradient + share * errors, np.inf).min()
             in_doubt |= may_rise & (gradient + errors >= highest)
             in_doubt |= may_fall & (gradient - errors <= lowest)
-        return in_doubt.reshape(-1, problem.rows).any(axis=0)
+        return np.logical_or.reduce(in_doubt.reshape(-1, problem.rows))
 
     def sharpen_objectives(self) -> None:
         """Recompute the scores that enter the objectives, if a sample's true errors say that they would move them.
