@@ -15,6 +15,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.pipeline import make_pipeline
 
 from tests.problems import noisy, rbf
+from tests.stress import midsize
 from widemargin import (
     SVC,
     GridSearchCV,
@@ -23,6 +24,7 @@ from widemargin import (
     LinearSVC,
     LogisticRegression,
     OneClassSVM,
+    certify,
     kernels,
     load,
     load_libsvm,
@@ -217,3 +219,21 @@ def test_a_search_over_a_step_that_limits_threads_leaves_the_process_as_it_was()
         before = state()
         GridSearchCV(pipeline, {"kmeans__n_clusters": [3, 4, 5, 6], "svc__C": [1, 2]}, n_jobs=4).fit(X, y)
         assert state() == before
+
+
+def test_stacked_pairs_beside_pairs_on_stored_values():
+    random = np.random.default_rng(0)
+    y = np.repeat(np.arange(4), [2100, 60, 60, 60])
+    X = random.normal(size=(len(y), 100)) + y[:, None] / 4
+    model = SVC(probability=True, random_state=0).fit(X, y)
+    assert "stored" in model.fit_report_.plan
+    assert "stacked" in model.fit_report_.plan
+    assert certify(model, X, y).kkt_violation <= model.tol
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_report_is_that_of_the_model_where_its_sums_cancel():
+    _, model, X, y, weights = midsize.draw(723)  # a NuSVC whose kernel values are all within 1e-9 of 1
+    report = model.set_params(max_time=None).fit(X, y, weights).fit_report_
+    assert report.kkt_violation == certify(model, X, y, weights).kkt_violation
+    assert report.status != "converged" or report.kkt_violation <= model.tol

@@ -155,9 +155,8 @@ class Estimator(BaseEstimator, ABC, Generic[Model]):
         started = time.perf_counter()
         self._validate_params()
         draft = object.__new__(type(self))
-        vars(draft).update({name: value for name, value in vars(self).items() if not is_fitted_name(name)})
-        vars(draft).update({} if afresh else self._notes())
-        vars(draft).pop("_model", None)
+        stale = {"_model", *views_of(type(self)), *(_note_names(type(self)) if afresh else ())}
+        vars(draft).update({name: value for name, value in vars(self).items() if name not in stale})
         limits = Limits.starting_now(self.max_time, self.max_iter if self.max_iter >= 0 else math.inf, self._budget())
         with running(
             type(self).__name__, self._options(), limits, n_jobs=self.n_jobs, verbose=bool(self.verbose)
@@ -221,6 +220,14 @@ class Estimator(BaseEstimator, ABC, Generic[Model]):
             for name in copies.keys() - edits.keys():  # such as planes_, after an edit to dual_coef_
                 if not views[name].shows(self._model, copies[name]):
                     del state[name]
+
+    def __getstate__(self) -> dict[str, object]:
+        """A copy that was lent and not edited would only double the pickle."""
+        state = dict(super().__getstate__())
+        for name, view in views_of(type(self)).items():
+            if name in state and "_model" in state and view.shows(self._model, state[name]):
+                del state[name]
+        return state
 
     def _attributes(self) -> Attributes:
         return Shown(views_of(type(self)), self._model) if "_model" in vars(self) else {}
@@ -304,6 +311,13 @@ class Estimator(BaseEstimator, ABC, Generic[Model]):
 def _parameter_names(kind: type) -> list[str]:
     parameters = inspect.signature(kind).parameters.values()
     return sorted(parameter.name for parameter in parameters if parameter.kind is not parameter.VAR_KEYWORD)
+
+
+@functools.cache
+def _note_names(kind: type) -> set[str]:
+    """Those that we declare. What a subclass sets before our ``fit`` is its own affair."""
+    ours = [parent for parent in kind.__mro__ if str(parent.__module__).startswith("widemargin.")]
+    return {name for parent in ours for name in inspect.get_annotations(parent) if is_fitted_name(name)}
 
 
 @functools.cache

@@ -27,7 +27,7 @@ from widemargin.fitting.distinct import Distinct
 from widemargin.fitting.rows import ClusterFeatures, Features, KernelValues, TrainingRows
 from widemargin.gram.binding import PRECOMPUTED, AnyKernel
 from widemargin.models.kernel_model import Finish, KernelModel, Meaning
-from widemargin.models.outputs import Outputs
+from widemargin.models.outputs import Outputs, Values
 from widemargin.models.planes import Planes
 from widemargin.runtime.arrays import Array, Matrix, UserData, frozen
 from widemargin.runtime.matrices import MATRIX_FORMAT, canonical, row_count
@@ -95,7 +95,7 @@ class KernelEstimator(Estimator[KernelModel[Meaning]]):
         model = self._current_model()
         if not model.is_linear:
             raise AttributeError("coef_ is only available when using a linear kernel")
-        if sp.issparse(model.centres) and model.planes is None:
+        if sp.issparse(model.centres) and (model.planes is None or not isinstance(model.outputs, Values)):
             weights = type(model.centres)(model.linear_planes.sparse(), copy=True)
             weights.data.flags.writeable = False
             return weights

@@ -11,6 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from widemargin.estimators import rules
+from widemargin.estimators.base import Attributes
 from widemargin.estimators.kernel_based import KernelEstimator
 from widemargin.estimators.views import View
 from widemargin.fitting.rows import ClusterFeatures, TrainingRows
@@ -24,6 +25,9 @@ from widemargin.runtime.arrays import Array, Matrix
 from widemargin.runtime.control import Options
 from widemargin.runtime.memory import budget_bytes
 from widemargin.solvers.formulations import Formulation
+
+_NOTICEABLE = 0.01  # of tol. A model sums its huge coefficients class by class, which rounds worse than a shuffled sum
+_PARTS_OF_SUPPORT = {"free_support_", "bounded_support_"}
 
 
 def _dual_coefficients(model: KernelModel[Outputs]) -> Matrix:
@@ -61,9 +65,15 @@ class KernelSVM(KernelEstimator[Meaning]):
     def _budget(self) -> int:
         return budget_bytes(self.cache_size)
 
+    def _adopt(self, edits: Attributes) -> None:
+        super()._adopt(edits)
+        for name in _PARTS_OF_SUPPORT & vars(self).keys():  # the edit may have pruned some
+            rows = np.asarray(vars(self)[name])
+            vars(self)[name] = rows[np.isin(rows, self._model.rows)]
+
     def _check_notes(self) -> None:
         super()._check_notes()
-        for name in ("free_support_", "bounded_support_"):
+        for name in _PARTS_OF_SUPPORT:
             rows = np.asarray(vars(self).get(name, ()))
             require(rows.ndim == 1 and np.isin(rows, self._model.rows).all(), f"{name} is not a part of support_")
 
@@ -89,7 +99,9 @@ class KernelSVM(KernelEstimator[Meaning]):
         """Write the notes. Where the model's scores round otherwise than the solver's, they have the last word."""
         model = found.model
         report = found.report
-        is_delicate = model.origin is not None or model.planes is not None or report.status == "precision_limit"
+        rounding = np.finfo(np.float64).eps * np.abs(model.weights).sum(axis=0).max(initial=0)
+        has_own_planes = model.origin is not None or model.planes is not None
+        is_delicate = has_own_planes or rounding > _NOTICEABLE * self.tol or report.status == "precision_limit"
         if is_delicate and report.is_known and not isinstance(rows, ClusterFeatures):
             proof = certify(model)
             is_denied = report.status == "converged" and not proof.kkt_violation <= self.tol

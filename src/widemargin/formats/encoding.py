@@ -92,10 +92,12 @@ class Encoder:
                 fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
                 return {"record": name, "fields": self._fields(fields)}
             case Estimator() if type(value) is _ESTIMATORS.get(name):
+                model = value._current_model()
+                value._check_notes()  # what `load` would refuse is not written
                 return {
                     "estimator": name,
                     "parameters": self._fields(value.get_params(deep=False)),
-                    "model": self.encode(value._current_model()),
+                    "model": self.encode(model),
                     "notes": self._fields(value._notes()),
                 }
             case BaseEstimator() if type(value) is _PARAMETRISED.get(name):

@@ -64,6 +64,8 @@ def _describe_column(column: Column) -> str | list[str]:
 
 def _describe_fit(report: FitReport, unknown: str | None) -> Facts:
     names = [field.name for field in dataclasses.fields(report) if field.name != "history"]
+    if not report.plan:  # a file of format 1 has none
+        names.remove("plan")
     return {name: _replace_nan(getattr(report, name), unknown) for name in names}
 
 
