@@ -70,12 +70,12 @@ def _on_two_workers(rows, features):
     import dask.array as da
     from distributed import Client
 
-    from widemargin.solvers.dual.rounds import Rounds
+    from widemargin.solvers.dual.cluster import ClusterScores
 
     chunks = [partial(noisy_waves, rows // 10, features, seed) for seed in range(10)]
     X, y = (np.concatenate(parts) for parts in zip(*(chunk() for chunk in chunks), strict=True))
     alone = _fit(X, y, n_jobs=1)[0]
-    rounds, plain = [], Rounds._round
+    rounds, plain = [], ClusterScores.improve
 
     def counted(self, *arguments):
         before, started = _traffic(), time.perf_counter()
@@ -88,7 +88,7 @@ def _on_two_workers(rows, features):
             lambda block_id: chunks[block_id[0]]()[0], chunks=((rows // 10,) * 10, (features,)), meta=X[:0]
         )
         model = widemargin.SVC().fit(lazy[:30_000], y[:30_000])
-        with mock.patch.object(Rounds, "_round", counted):
+        with mock.patch.object(ClusterScores, "improve", counted):
             memory, report = peak_mebibytes(partial(model.fit, lazy, y), every=0.05), model.fit_report_
     assert widemargin.certify(model, X, y).kkt_violation <= model.tol
     sent, seconds = np.array(rounds).T
