@@ -128,7 +128,9 @@ def judge_problem(model, rows, targets, costs, beta, scores, noise, intercept, p
         primal_norm = dual_norm = beta @ scores - total * intercept
         norm_noise = abs(beta) @ noise
     else:
-        summed = beta @ rows - (beta.sum() - total) * dense(rows[[0]])[0]
+        summed = beta @ rows
+        if not total:  # the sum is then the same from any origin, but for the rounding of its coefficients' sum
+            summed = summed - beta.sum() * dense(rows[[0]])[0]
         rounding = 4 * EPS * (abs(beta) @ abs(rows))
         primal_norm, dual_norm = plane @ plane, summed @ summed
         norm_noise = rounding @ (2 * abs(summed) + rounding) + abs(beta) @ noise
