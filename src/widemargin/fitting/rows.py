@@ -14,10 +14,11 @@ from widemargin.fitting.distinct import Distinct
 from widemargin.fitting.scale import scaled_gamma, scaled_gamma_on_cluster
 from widemargin.gram.base import Gram
 from widemargin.gram.binding import AnyKernel, bind, bind_on_cluster
+from widemargin.gram.offsets import shifted
 from widemargin.kernels.builtin import is_linear
 from widemargin.models.planes import without_empty_columns
 from widemargin.runtime.arrays import Array, Matrix
-from widemargin.runtime.matrices import minus, row_count, take_rows
+from widemargin.runtime.matrices import row_count, take_rows
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class TrainingRows:
         return self, None
 
     def shifted(self, offsets: Array) -> Self:
-        return replace(self, X=minus(self.X, offsets))
+        return replace(self, X=shifted(self.X, offsets))
 
 
 class _Table(TrainingRows):
@@ -99,9 +100,6 @@ class ClusterFeatures(_Table):
 
     def gram(self, kernel: AnyKernel, chosen: Array, *, rough_first: bool = False, budget: int = 0) -> Gram:
         return bind_on_cluster(kernel, self.X, chosen, plan.fetched_rows(budget), rough_first=rough_first)
-
-    def shifted(self, offsets: Array) -> Self:
-        return replace(self, X=self.X.transformed(minus, offsets))
 
 
 KernelChoice: TypeAlias = Callable[[TrainingRows, Distinct], AnyKernel]  # gamma="scale" depends on the weighted rows
