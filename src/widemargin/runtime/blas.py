@@ -4,12 +4,10 @@ import functools
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 
 import scipy.linalg  # noqa: F401  (its BLAS must be loaded before the libraries are listed)
 from threadpoolctl import LibController, OpenBLASController, ThreadpoolController
-
-from widemargin.runtime import threads
 
 
 @functools.cache
@@ -77,8 +75,3 @@ def single_threaded() -> Iterator[None]:
             yield
         finally:
             _swap_limits(own, original)
-
-
-def for_this_fit() -> AbstractContextManager[None]:
-    """For one large factorisation: leave BLAS its own threads, unless the fit must share the machine."""
-    return nullcontext() if threads.may_use_every_core() else single_threaded()
