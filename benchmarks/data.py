@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.datasets import make_classification, make_friedman1
+from sklearn.datasets import load_digits, make_classification, make_friedman1
 from sklearn.feature_extraction.text import TfidfTransformer
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import StandardScaler, normalize
 
 # Rows, features, classes (0 for regression) and values a row (0 for dense) of each generated stand-in.
 STAND_INS = {
@@ -20,6 +20,7 @@ STAND_INS = {
     "electricity": (10000, 6, 2, 0),
     "skin": (20000, 3, 2, 0),
     "mnist": (3000, 784, 10, 0),
+    "glosses": (6000, 384, 24, 0),
     "letter": (6000, 16, 26, 0),
     "w8a": (8000, 300, 2, 12),
     "connect4": (6000, 126, 3, 42),
@@ -64,25 +65,56 @@ def generate(name):
     return *make_classification(total, features, flip_y=0.05, random_state=0, **shape), rows
 
 
+def digits():
+    return *load_digits(return_X_y=True), 1797
+
+
+def shifted_noise():
+    """A hundred rows of 20,000 features, of which 50 tell the classes apart: the shape of a gene study."""
+    X = np.random.default_rng(0).normal(size=(200, 20_000))
+    y = np.arange(len(X)) % 2
+    X[:, :50] += y[:, None]
+    return X, y, 100
+
+
+def noisy_waves():
+    """Ten normal features, and labels with so much noise that two rows in five are support vectors."""
+    random = np.random.default_rng(0)
+    X = random.normal(size=(450_000, 10))
+    x = X.T
+    value = np.sin(1.5 * x[0]) + 0.7 * x[1] * x[2] + 0.5 * np.cos(x[3] + x[4]) + 0.3 * x[5]
+    return X, (value + 0.6 * random.normal(size=len(X)) > 0).astype(int), 400_000
+
+
+NEED_NO_FILE = {source.__name__: source for source in (digits, shifted_noise, noisy_waves)}
+
+
 @dataclass(frozen=True)
 class Data:
     name: str
-    prepare: str = ""  # "std", "pixels" or "tfidf"
+    prepare: str = ""  # "std", "pixels", "unit" for rows of length 1, or "tfidf"
     rows: int | None = None
     sparse: bool = False
     labels: str = ""  # "2" for class 2 against the rest, "parity" for even against odd, "real" for regression
+    seed: int = 0  # of the shuffle, which decides the rows that are taken
 
     def load(self, folder):
         """Return the training rows and targets, shuffled, and then the test rows and targets."""
-        X, y, split = read(folder, self.name) if folder else generate(self.name)
+        if self.name in NEED_NO_FILE:
+            X, y, split = NEED_NO_FILE[self.name]()
+        else:
+            X, y, split = read(folder, self.name) if folder else generate(self.name)
         X = X.toarray() if sp.issparse(X) and not self.sparse else X
-        train = np.random.default_rng(0).permutation(split)[: self.rows]
+        train = np.random.default_rng(self.seed).permutation(split)[: self.rows]
         if self.prepare == "pixels":
             X = X / X.max()
+        elif self.prepare == "unit":
+            X = normalize(X)
         elif self.prepare:
             X = (StandardScaler() if self.prepare == "std" else TfidfTransformer()).fit(X[train]).transform(X)
         if self.labels == "real":
             y = (y.astype(float) - y[train].mean(dtype=float)) / y[train].std(dtype=float)
         elif self.labels:
             y = (y == 2).astype(int) if self.labels == "2" else y % 2
-        return X[train], y[train], X[split:], y[split:]
+        test = slice(split, None) if split < len(y) else train  # a set with no test part is scored on its own rows
+        return X[train], y[train], X[test], y[test]

@@ -27,7 +27,7 @@ TWO_CLASSES = [
     Workload("ijcnn1, C=32, gamma=2", Data("ijcnn1"), parameters={"C": 32, "gamma": 2}),
     Workload("covtype50k, C=10", COVERTYPE, parameters={"C": 10}),
     Workload("electricity", Data("electricity", "std")),
-    Workload("skin", Data("skin", "std")),
+    Workload("skin (not in means)", Data("skin", "std"), in_means=False),
     Workload("mnist parity, C=10", PARITY, parameters={"C": 10}),
     Workload("magic, cubic", MAGIC, parameters={"kernel": "poly", "coef0": 1}),
     Workload("heart_scale (not in means)", Data("heart_scale"), in_means=False),
@@ -43,7 +43,26 @@ FAMILY = [
     Workload("NuSVC, magic, nu=0.4", MAGIC, "NuSVC", {"nu": 0.4}),
     Workload("SVR, cadata", CADATA, "SVR"),
     Workload("NuSVR, kin40k", Data("kin40k", "std", 16000, labels="real"), "NuSVR"),
-    Workload("OneClassSVM, covtype50k, nu=0.1", COVERTYPE, "OneClassSVM", {"nu": 0.1}),
+    Workload("OneClassSVM, covtype50k, nu=0.1 (not in means)", COVERTYPE, "OneClassSVM", {"nu": 0.1}, False),
+]
+
+WIDE = [
+    Workload("glosses, 24 classes, C=10", Data("glosses", "unit"), parameters={"C": 10}),
+    Workload("glosses parity", Data("glosses", "unit", labels="parity")),
+    Workload("glosses parity, 6,000 rows", Data("glosses", "unit", 6000, labels="parity")),
+    Workload("glosses, 24 classes, 2,000 rows", Data("glosses", "unit", 2000)),
+    Workload("SVR, glosses parity, 6,000 rows", Data("glosses", "unit", 6000, labels="parity"), "SVR"),
+    Workload("linear kernel, glosses, 6,000 rows", Data("glosses", "unit", 6000), parameters={"kernel": "linear"}),
+    Workload("mnist parity, 60,000 rows, C=10", Data("mnist", "pixels", labels="parity"), parameters={"C": 10}),
+    Workload("news20 parity, CSR, 6,000 rows", Data("news20", "tfidf", 6000, sparse=True, labels="parity")),
+]
+
+SMALL = [
+    Workload("digits, C=10", Data("digits"), parameters={"C": 10}),
+    Workload("covtype50k, 7 classes, 4,000 rows, C=10", Data("covtype50k", "std", 4000), parameters={"C": 10}),
+    Workload("connect4, dense, 2,000 rows, C=10", Data("connect4", rows=2000), parameters={"C": 10}),
+    Workload("letter, C=10", LETTER, parameters={"C": 10}),
+    Workload("linear kernel, 100 x 20,000", Data("shifted_noise"), parameters={"kernel": "linear"}),
 ]
 
 LINEAR = [
