@@ -17,7 +17,10 @@ ROWS = {
     "two far clusters": NORMAL + 30 * (np.arange(600) % 2)[:, None],
     "heavy tails": NORMAL * 10.0 ** RANDOM.uniform(-3, 1, (600, 1)),
     "one rounding for all": np.full((600, 90), 0.1) * (1 + (np.arange(600) % 3))[:, None],
+    "one rounding for all, nested": np.full((600, 400), 0.03) * (1 + (np.arange(600) % 3))[:, None],
+    "one rounding for all, in bands": np.full((600, 1300), 0.02) * (1 + (np.arange(600) % 3))[:, None],
     "sparse": counts(600, 2000, 40),
+    "sparse in bands": counts(600, 500, 70).toarray() / 7,
 }
 WEIGHTS = {
     "equal": np.full(600, 0.1),
@@ -36,7 +39,7 @@ def test_a_float32_sum_is_within_its_bound(name):
             checked += 1
             matrix = reference(dense[:40], dense)
             for weights in WEIGHTS.values():
-                values, bound = gram.bounded_matvec(everyone[:40], everyone, weights)
+                values, bound, _ = gram.product(everyone[:40], everyone, weights)
                 assert (abs(values - matrix @ weights) <= bound).all()
                 assert (abs(values - matrix @ weights) <= gram.error_bound(everyone[:40], everyone, weights)).all()
                 values, bound = gram.bounded_against(everyone[:40], 1.5 * X, weights)
@@ -46,5 +49,5 @@ def test_a_float32_sum_is_within_its_bound(name):
 
 def test_the_bound_is_tens_of_roundings_of_the_terms():
     everyone, weights = np.arange(600), WEIGHTS["balanced"]
-    _, bound = bind(RBF(0.3), NORMAL, everyone).rough().bounded_matvec(everyone, everyone, weights)
+    _, bound, _ = bind(RBF(0.3), NORMAL, everyone).rough().product(everyone, everyone, weights)
     assert np.median(bound / (rbf(NORMAL, NORMAL, 0.3) @ abs(weights))) < 100 * 2.0**-24

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+import numpy as np
+
 from widemargin.fitting import plan
 from widemargin.fitting.large_columns import solve_with_plane
 from widemargin.fitting.looping import solve
@@ -21,14 +23,20 @@ from widemargin.solvers.problem import Point, Start
 
 
 def solve_problem(
-    gram: Gram, formulation: Formulation, warm: Array | None, control: Control, share: float, *, may_scale: bool = True
+    gram: Gram,
+    formulation: Formulation,
+    warm: Array | None,
+    control: Control,
+    share: float,
+    *,
+    may_scale: bool = True,
 ) -> tuple[Point, str]:
     """Return the point and its route. ``warm`` are coefficients, and ``share`` is this problem's part of the fit."""
     problem = formulation.problem
-    beginning = plan.for_beginning(
-        gram, formulation, is_warm=warm is not None and bool(warm.any()), may_scale=may_scale
-    )
-    loop = plan.for_loop(gram, problem, control.limits.budget)
+    budget = control.limits.budget
+    is_warm = warm is not None and bool(warm.any())
+    beginning = plan.for_beginning(gram, formulation, budget, is_warm=is_warm, may_scale=may_scale)
+    loop = plan.for_loop(gram, problem, control)
     route = ", then ".join(filter(None, [beginning.value, str(loop)]))
     if beginning is Beginning.PLANE:
         assert isinstance(gram, LinearGram)
@@ -45,7 +53,8 @@ def solve_problem(
         point = solve_after_pilots(gram, problem, control)
     elif beginning is Beginning.WARM:
         assert warm is not None
-        point = solve(gram, problem, Start(feasible(problem, formulation.beta_of(warm))), control)
+        start = Start(feasible(problem, formulation.beta_of(warm)), support=int(np.count_nonzero(warm)))
+        point = solve(gram, problem, start, control)
     else:
         point = solve(gram, problem, plain_start(problem), control)
     if point.is_cut_short and (point.scores is None or loop.place is not plan.Place.BLOCK):

@@ -12,9 +12,10 @@ import numpy as np
 from widemargin.fitting import plan
 from widemargin.fitting.calibration import FOLDS, Calibration
 from widemargin.fitting.looping import loose_tol
-from widemargin.fitting.problems import Formulate, Problems, Solved, solve_alone, solve_stacked, unsolved
+from widemargin.fitting.problems import Formulate, Problems, Solved, solve_alone, unsolved
+from widemargin.fitting.stacks import Stacker
 from widemargin.gram.base import Gram
-from widemargin.gram.stored import with_stored_values
+from widemargin.gram.class_blocks import ClassBlocks
 from widemargin.models.report import Certificate
 from widemargin.models.voting import class_pairs
 from widemargin.runtime.arrays import Array
@@ -40,23 +41,27 @@ class Pairs:
     def __init__(self, labels: Array, present: Array) -> None:
         self._labels = labels
         self._by_class = np.argsort(labels, kind="stable")
-        self._counts = np.bincount(labels, minlength=len(present))
-        self._firsts = self._counts.cumsum() - self._counts
-        self._classes = np.array(class_pairs(len(present)))
-        self.sizes = self._counts[self._classes].sum(axis=0)
-        self.contested = np.flatnonzero(present[self._classes].all(axis=0))
+        self.counts = np.bincount(labels, minlength=len(present))
+        self._firsts = self.counts.cumsum() - self.counts
+        self.classes = np.array(class_pairs(len(present)))
+        self.sizes = self.counts[self.classes].sum(axis=0)
+        self.contested = np.flatnonzero(present[self.classes].all(axis=0))
 
-    def rows_of(self, numbers: Array) -> PairRows:
-        classes = self._classes[:, numbers]
+    def members(self) -> list[Array]:
+        """The rows of each class."""
+        return np.split(self._by_class, self._firsts[1:])
+
+    def rows_of(self, numbers: Array, *, is_stacked: bool = False) -> PairRows:
+        classes = self.classes[:, numbers]
         in_turn = classes.T.ravel()
-        counts = self._counts[in_turn]
+        counts = self.counts[in_turn]
         shifts = self._firsts[in_turn] - (counts.cumsum() - counts)
         rows = self._by_class[np.arange(counts.sum()) + shifts.repeat(counts)]
-        if len(numbers) == 1:
+        if not is_stacked:
             rows.sort()  # back into random order, which the pilots of a large problem rely on
         first, second = classes.repeat(self.sizes[numbers], axis=1)
         is_first = self._labels[rows] == first
-        sign = -1.0 if len(self._counts) == 2 else 1.0
+        sign = -1.0 if len(self.counts) == 2 else 1.0
         borders = np.append(0, self.sizes[numbers].cumsum())
         return PairRows(borders, rows, np.where(is_first, sign, -sign), np.where(is_first, second - 1, first))
 
@@ -73,22 +78,21 @@ class Classification:
     warm: Array | None = None  # coefficients to start from, as [row, other class]
     calibration: Calibration | None = None
 
-    def problems(self, pairs: Pairs, numbers: Array) -> Problems:
-        borders, rows, signs, columns = pairs.rows_of(numbers)
+    def problems(self, pairs: Pairs, numbers: Array, *, is_stacked: bool) -> Problems:
+        borders, rows, signs, columns = pairs.rows_of(numbers, is_stacked=is_stacked)
         warm = None if self.warm is None else self.warm[rows, columns]
         calibration = None if self.calibration is None else self.calibration.on_rows(rows)
         return Problems(self.formulate, numbers, borders, rows, signs, self.weights[rows], warm, calibration)
 
 
-def solve_pairs(gram: Gram, task: Classification, control: Control) -> tuple[list[Solved], bool]:
-    """Return the solved pairs, and whether their kernel values were stored."""
+def solve_pairs(gram: Gram, task: Classification, control: Control) -> list[Solved]:
     pairs = Pairs(task.labels, task.present)
-    parts, is_stored = _solve_in_turn(gram, task, pairs, pairs.contested, control)
+    parts = _solve_in_turn(gram, task, pairs, pairs.contested, control)
     unreached = [part.numbers for part in parts if not part.is_reached]
     if unreached and control.limits.may_solve_late:
         sampled = _solve_on_a_sample(gram, task, np.concatenate(unreached), control)
         parts = [part for part in parts if part.is_reached] + sampled
-    return [part if part.is_reached else _by_the_priors(part, task) for part in parts], is_stored
+    return [part if part.is_reached else _by_the_priors(part, task) for part in parts]
 
 
 def _by_the_priors(unreached: Solved, task: Classification) -> Solved:
@@ -98,36 +102,36 @@ def _by_the_priors(unreached: Solved, task: Classification) -> Solved:
     return replace(unreached, solution=replace(unreached.solution, intercepts=np.log(totals[first] / totals[second])))
 
 
-def _solve_in_turn(
-    gram: Gram, task: Classification, pairs: Pairs, numbers: Array, control: Control
-) -> tuple[list[Solved], bool]:
-    """The largest pairs go first."""
-    numbers = numbers[np.argsort(-pairs.sizes[numbers], kind="stable")]
-    is_calibrated = task.calibration is not None
-    budget = control.limits.budget
-    chosen = plan.for_pairs(gram, pairs.sizes[numbers], budget, may_stack=task.may_stack, is_calibrated=is_calibrated)
-    stored = gram  # a stack computes its own values
-    if chosen.stored is not None:
+def _solve_in_turn(gram: Gram, task: Classification, pairs: Pairs, numbers: Array, control: Control) -> list[Solved]:
+    """The pairs that go alone are the largest, so they are first."""
+    if len(pairs.sizes) == 1:
+        return [solve_alone(gram, task.problems(pairs, numbers, is_stacked=False), control, 1.0)]
+    numbers = np.sort(numbers)
+    firsts, seconds = pairs.classes[:, numbers]
+    chosen = plan.for_pairs(gram, firsts, seconds, pairs.counts, control, may_stack=task.may_stack)
+    members = pairs.members()
+    blocks = None
+    if chosen.keeps_own_blocks:
         with suppress(OutOfTimeError), control.limits.enforced():
-            stored = with_stored_values(gram, chosen.stored, np.argsort(task.labels, kind="stable"))
-    skipped = []
+            stacked = numbers[np.concatenate(chosen.stacks)]
+            blocks = ClassBlocks(chosen.stack_gram, members, np.unique(pairs.classes[:, stacked]))
+    stacker = Stacker(gram, chosen.stack_gram, pairs.classes, members, blocks, chosen.polish)
+    groups = [(group, False) for group in chosen.alone[:, None]] + [(group, True) for group in chosen.stacks]
 
-    def solve(group: Array) -> list[Solved]:
+    def solve(item: tuple[Array, bool]) -> list[Solved]:
+        group, is_stacked = item
         share = len(group) / len(numbers)
-        limits = control.limits.overtime() if len(group) > 1 else control.limits  # a stack is soon done
+        limits = control.limits.overtime() if is_stacked else control.limits  # a stack is soon done
         if share < 1 and limits.seconds_left <= 0:
-            skipped.append(numbers[group])
-            return []
-        problems = task.problems(pairs, numbers[group])
+            return [unsolved(numbers[group])]
+        problems = task.problems(pairs, numbers[group], is_stacked=is_stacked)
         part = control.part(share, budget=chosen.budget)
-        if len(group) > 1:
-            return solve_stacked(gram, problems, part, share, polish=chosen.polish)
-        return [solve_alone(stored, problems, part, share)]
+        return stacker.solve(problems, part, share) if is_stacked else [solve_alone(gram, problems, part, share)]
 
-    results = [solved for group in parallel_map(solve, chosen.groups, chosen.at_once) for solved in group]
-    if skipped:
-        results.append(unsolved(np.concatenate(skipped)))
-    return results, chosen.stored is not None
+    first, *others = (solved for group in parallel_map(solve, groups, chosen.at_once) for solved in group)
+    results = [first.with_more_values(blocks.computed if blocks else 0), *others]
+    unreached = [part.numbers for part in results if not part.is_reached]
+    return [part for part in results if part.is_reached] + ([unsolved(np.concatenate(unreached))] if unreached else [])
 
 
 def _solve_on_a_sample(gram: Gram, task: Classification, numbers: Array, control: Control) -> list[Solved]:
@@ -147,7 +151,7 @@ def _solve_on_a_sample(gram: Gram, task: Classification, numbers: Array, control
     )
     limits = Limits.starting_now(_SAMPLE_SECONDS, control.limits.max_iter, control.limits.budget)
     hurried = replace(control, limits=replace(limits, cutoff=limits.deadline)).part(0.0, tol=loose_tol(control))
-    parts, _ = _solve_in_turn(gram.subset(everyone), sample, Pairs(sample.labels, task.present), numbers, hurried)
+    parts = _solve_in_turn(gram.subset(everyone), sample, Pairs(sample.labels, task.present), numbers, hurried)
     return [
         replace(
             part,

@@ -17,6 +17,7 @@ from widemargin.gram.base import Gram
 from widemargin.runtime.arrays import Array
 from widemargin.runtime.control import Control
 from widemargin.runtime.threads import OutOfTimeError
+from widemargin.solvers.dual import selection
 from widemargin.solvers.feasibility import feasible
 from widemargin.solvers.optimality import multipliers_of
 from widemargin.solvers.problem import Point, Problem, Start
@@ -32,14 +33,23 @@ def plain_start(problem: Problem) -> Start:
     return Start(feasible(problem, beta) if problem.sums.any() else beta)
 
 
-def start_near(problem: Problem, guess: Array, excess: Array, known: Point | None = None) -> Start:
-    """Start from a guess, given each variable's expected gradient in ``excess`` of its group's multiplier."""
+def start_near(
+    problem: Problem, guess: Array, excess: Array, known: Point | None = None, count: int | None = None
+) -> Start:
+    """Start from a guess, given each variable's expected gradient in ``excess`` of its group's multiplier.
+
+    The rows nearest the boundary are active: ``count`` of them, or by default as many as may change sides.
+    """
     beta = feasible(problem, guess, excess)
+    support = int(np.count_nonzero(guess))
     distances = np.abs(excess).reshape(-1, problem.rows).min(axis=0)
-    count = min(problem.rows - 1, max(_FEWEST_ACTIVE, int(_FIRST_ACTIVE_SHARE * np.count_nonzero(guess))))
-    is_near = distances <= np.partition(distances, count)[count]
-    is_unsettled = (beta != guess) | problem.is_free(beta)
-    return Start(beta, is_near | is_unsettled.reshape(-1, problem.rows).any(axis=0), known)
+    is_unsettled = ((beta != guess) | problem.is_free(beta)).reshape(-1, problem.rows).any(axis=0)
+    if count is None:
+        count = max(_FEWEST_ACTIVE, int(_FIRST_ACTIVE_SHARE * support))
+        is_active = selection.least(distances, count) | is_unsettled
+    else:
+        is_active = selection.least(np.where(is_unsettled, -1.0, distances), count)
+    return Start(beta, is_active, known, support)
 
 
 def sample_of(problem: Problem, rows: int, widening: float) -> Problem:
@@ -53,8 +63,8 @@ def sample_of(problem: Problem, rows: int, widening: float) -> Problem:
 
 def solve_after_pilots(gram: Gram, problem: Problem, control: Control) -> Point:
     """The rows must be in random order."""
-    sizes = plan.pilot_sizes(problem.rows)
-    samples = [*(sample_of(problem, size, plan.PILOT_RATIO) for size in sizes[:-1]), problem]
+    budget = control.limits.budget
+    samples = [*(sample_of(problem, size, plan.PILOT_RATIO) for size in plan.pilot_sizes(gram, budget)[:-1]), problem]
     start = plain_start(samples[0])
     spent = Effort()
     for sample, larger in itertools.pairwise(samples):
@@ -64,26 +74,36 @@ def solve_after_pilots(gram: Gram, problem: Problem, control: Control) -> Point:
         spent = spent.then(replace(pilot.effort, history=()))
         if limit := control.limits.reached(spent.iterations):
             return Point(plain_start(problem).beta, None, limit, spent)
-        bounded = np.count_nonzero(pilot.beta[~sample.is_free(pilot.beta)])
-        if bounded < plan.FEWEST_BOUNDED * sample.rows or pilot.status == "degenerate":
-            start = plain_start(problem)
+        found = int(np.count_nonzero(sample.by_row(pilot.beta)))
+        is_mostly_free = np.count_nonzero(pilot.beta[~sample.is_free(pilot.beta)]) < plan.FEWEST_BOUNDED * sample.rows
+        support = plan.expected_support(found, sample.rows, problem.rows)
+        is_of_no_use = plan.stores_whole_rows(gram, budget, support)
+        if is_of_no_use or pilot.status == "degenerate" or (is_mostly_free and not plan.store_shape(gram, budget)):
+            start = plain_start(problem)._replace(support=support)
             break
+        support = plan.expected_support(found, sample.rows, larger.rows)
+        shape = plan.store_shape(gram, budget, support, larger.rows)
         try:
             with control.limits.enforced():
-                start, values = _extend(gram, sample, pilot, larger)
+                excess = _expected_excess(gram, sample, pilot, larger)
         except OutOfTimeError:
             return Point(plain_start(problem).beta, None, "max_time", spent)
-        spent = spent.then(Effort(kernel_values=values))
+        spent = spent.then(Effort(kernel_values=(larger.rows - sample.rows) * found))
+        if is_mostly_free:  # the pilot then says only which rows to look at: those beyond its margin, and those near it
+            guess = np.zeros(len(excess))
+            excess = np.where(np.where(excess > 0, larger.upper, larger.lower) == 0, excess, 0.0)
+        else:
+            guess = np.where(excess > 0, larger.upper, larger.lower)
+        start = start_near(larger, guess, excess, count=shape[0] if shape else None)._replace(support=support)
     point = solve(gram, problem, start, control.after(spent.iterations))
     return replace(point, effort=spent.then(point.effort))
 
 
-def _extend(gram: Gram, sample: Problem, pilot: Point, larger: Problem) -> tuple[Start, int]:
-    """Put each variable of the larger problem on the bound that the pilot's scores point to. Count the values too."""
+def _expected_excess(gram: Gram, sample: Problem, pilot: Point, larger: Problem) -> Array:
+    """Each variable's gradient in excess of its group's multiplier, by the pilot's scores."""
     assert pilot.scores is not None
     coefficients = sample.by_row(pilot.beta)
     support = np.flatnonzero(coefficients)
     new_scores = gram.rough().matvec(np.arange(sample.rows, larger.rows), support, coefficients[support])
     multipliers = multipliers_of(sample, pilot.beta, pilot.scores)
-    excess = larger.gradient(np.append(pilot.scores, new_scores)) - multipliers[larger.group]
-    return start_near(larger, np.where(excess > 0, larger.upper, larger.lower), excess), len(new_scores) * len(support)
+    return larger.gradient(np.append(pilot.scores, new_scores)) - multipliers[larger.group]

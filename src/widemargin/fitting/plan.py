@@ -6,19 +6,22 @@ the number of threads, so none of those can change a result. `FitReport.plan` sa
 
 from __future__ import annotations
 
+import math
+import os
 from dataclasses import dataclass
 from enum import Enum
 
 import numpy as np
+import scipy.sparse as sp
 
 from widemargin.gram.base import Gram
 from widemargin.gram.linear import LinearGram
 from widemargin.gram.sharded import ShardedGram
-from widemargin.gram.stored import bytes_to_store
 from widemargin.runtime.arrays import Array, Matrix
+from widemargin.runtime.control import Control
 from widemargin.runtime.matrices import largest_entry
-from widemargin.solvers.dual.block import places_for
 from widemargin.solvers.dual.local import Rounds, block_bytes
+from widemargin.solvers.dual.stack import places_for
 from widemargin.solvers.formulations import Formulation, HardMargin
 from widemargin.solvers.linear.loss import Piecewise
 from widemargin.solvers.linear.problem import LinearProblem
@@ -28,7 +31,12 @@ from widemargin.solvers.ridge.dual import RidgeMethod
 
 # ---- Kernel values
 
-_COSTLY_SECONDS = 1e-9  # for a value: above this, reading it from memory is faster than computing it again
+_COSTLY_SECONDS = 6e-10  # for a value, as on any machine: above this, storing it is faster than computing it again
+_STORE_SHARE = 0.92  # of the budget; the rest is for the working set's own block
+_USUAL_SUPPORT = 0.5  # of the rows, where no pilot says better: so it is on embeddings
+_ROWS_PER_SUPPORT_VECTOR = 1.3  # that a store needs, as some rows that are tried end without a coefficient
+_NEARLY_ALL = 0.7  # of the rows: leaving out fewer would cost more, as they catch up, than rows that are dropped
+_SMALLEST_STORE = 256  # rows: it must hold a working set
 _FEWEST_ROUGH_ROWS = 1500  # below this most problems are one float64 block, so a float32 copy of the rows is a waste
 _BYTES_PER_FETCHED_ROW = 8192  # of the budget. A cluster's rounds must be large, as each costs two scheduler trips
 _FEWEST_FETCHED_ROWS = 256  # whatever the budget: a smaller working set would crawl
@@ -37,27 +45,33 @@ _FEWEST_FETCHED_ROWS = 256  # whatever the budget: a smaller working set would c
 
 _LARGEST_BLOCK = 2048  # variables: past this SMO's state leaves the fastest cache, and shrinking starts to pay
 _BLOCK_SECONDS = 1.5e-3  # for all of a block's values: float32 would save less of that than its check costs
+_FINEST_ROUGH_TOL = 1e-4  # a block cannot turn to float64, and float32 seldom reaches a finer one
 _TINY_ROWS = 256  # up to here, going far beyond tol is free, and makes equivalent inputs agree closely
 PILOT_RATIO = 4  # a quarter of the rows is enough to tell which support vectors will end at a bound
 _SMALLEST_PILOT = 500  # rows: fewer say too little about the boundary
 _FEWEST_ROWS_FOR_PILOTS = 6000  # below this a solve from zero takes only a few rounds
+_SUPPORT_GROWTH = 0.75  # as a power of the rows: near 1 where the labels are noisy, and 0.6 on clean images
 FEWEST_BOUNDED = 0.08  # of a pilot's rows: with fewer at a bound, a start from zero moves fewer variables
 
 # ---- The linear kernel
 
 _FEWEST_PRIMAL_ROWS = 1500  # below this the dual solver alone is faster
+_ROWS_PER_FEATURE = 10  # and with fewer than this, as a Newton step costs the square of the features
 _LARGEST_WARM_DUAL = 5000  # rows: above this the primal solver beats even a warm dual one
 _FIRST_COLUMN_SIZE = 10.0  # times an ordinary column's: large enough that the penalty hardly holds its weight back
 _TOO_LARGE = 1e3  # times that: the dual's rounding, which grows with the square, then nears the default tol
 
 # ---- Pairs of classes
 
-_WORTH_STORING = 6  # pairs: with four classes or more, each class's own block serves three pairs
-_STACK_ROWS = 24_000  # of one call: its arrays then stay in the cache, and there are calls enough for the threads
-_WORTH_TWO_STACKS = 1600  # rows in all: less work than this is not worth waking a thread for
+_TINY_PAIRS = 384  # rows in all: up to here the pairs are polished, in float64
+_LARGEST_STACKED = 4096  # rows of a pair: past this, shrinking saves more than the rounds' Python costs
+_STACK_SECONDS = 0.02  # of modelled work: its Python is then a tenth, and its blocks stay in the cache
+_WORTH_TWO_STACKS = 1e-3  # seconds in all: less work than this is not worth waking a thread for
+_STEP_SECONDS = 3e-10  # of SMO in a typical pair, for each entry of its square
+_ROW_SECONDS = 4e-7  # of Python, to formulate and certify one row of a pair
+_OWN_BLOCKS_SHARE = 0.5  # of the budget, at most, for the blocks of classes against themselves
 _FEWEST_PARALLEL_ROWS = 400  # smaller problems, solved one by one, are mostly Python, and would queue for the GIL
 _BUDGET_SHARES = 4  # fixed, as the threads would otherwise set each pair's working set, and so its result
-_LEAST_SHARE = 8 << 20  # bytes, even when stored values have taken the whole budget
 
 # ---- Linear models and ridge
 
@@ -71,8 +85,9 @@ _LARGEST_PRIMAL_RIDGE = 3000  # features: their Cholesky factor then takes a qua
 _LARGEST_FACTORISED_RIDGE = 1500  # rows: up to here, a factorisation is faster than building a preconditioner
 
 
-def starts_in_float32(largest_problem: int) -> bool:
-    return largest_problem > _FEWEST_ROUGH_ROWS
+def starts_in_float32(rows: int, largest_problem: int) -> bool:
+    has_pairs = largest_problem < rows
+    return rows > (_TINY_PAIRS if has_pairs else _FEWEST_ROUGH_ROWS)
 
 
 def fetched_rows(budget: int) -> int:
@@ -83,13 +98,14 @@ def fetched_rows(budget: int) -> int:
 def multiplies_through_the_plane(X: Matrix, largest_problem: int, cost: float) -> bool:
     """For the linear kernel: whether to use `LinearGram`, which the primal start and `Beginning.PLANE` need."""
     may_have_large_columns = not largest_entry(X) * max(cost, 1.0) ** 0.5 < _TOO_LARGE  # an infinite cost always may
-    return largest_problem >= _FEWEST_PRIMAL_ROWS or may_have_large_columns
+    fewest_rows = _FEWEST_PRIMAL_ROWS if sp.issparse(X) else max(_FEWEST_PRIMAL_ROWS, _ROWS_PER_FEATURE * X.shape[1])
+    return largest_problem >= fewest_rows or may_have_large_columns
 
 
 class Place(Enum):
     """Where the loop's scores live."""
 
-    BLOCK = "one float64 block"
+    BLOCK = "one block"
     LOCAL = "rounds"
     CLUSTER = "rounds on the cluster"
 
@@ -99,25 +115,58 @@ class LoopPlan:
     place: Place
     rounds: Rounds  # also for a block that proves too hard
     polish: bool
+    is_block_rough: bool
 
     def __str__(self) -> str:
         if self.place is Place.BLOCK:
-            return self.place.value
-        return f"{self.place.value} in {'float32, checked in float64' if self.rounds.in_float32 else 'float64'}"
+            return f"one {'float32' if self.is_block_rough else 'float64'} block"
+        values = " on stored kernel values" if self.rounds.store_shape else ""
+        return f"{self.place.value}{values} in {'float32, checked in float64' if self.rounds.in_float32 else 'float64'}"
 
 
-def for_loop(gram: Gram, problem: Problem, budget: int) -> LoopPlan:
+def store_shape(gram: Gram, budget: int, support: int | None = None, rows: int | None = None) -> tuple[int, int] | None:
+    """The width and the height of a store, which has every column if the support vectors' rows then about fit.
+
+    It is for all the Gram's rows, or for so many.
+    """
+    rows = rows or gram.size
+    fast = gram.rough()
+    if fast.portable_seconds <= _COSTLY_SECONDS or isinstance(gram, ShardedGram):
+        return None
+    values = int(_STORE_SHARE * budget) // fast.dtype.itemsize
+    height = _ROWS_PER_SUPPORT_VECTOR * (_USUAL_SUPPORT * rows if support is None else max(support, 1))
+    width = max(math.isqrt(values), int(values / height))
+    if width >= _NEARLY_ALL * rows:
+        width = rows
+    height = min(width, values // width)
+    return (width, height) if height >= min(rows, _SMALLEST_STORE) else None
+
+
+def _suits_a_rough_block(gram: Gram, tol: float) -> bool:
+    return tol >= _FINEST_ROUGH_TOL and gram.rough().can_check
+
+
+def _is_one_rough_block(fast: Gram, variables: int) -> bool:
+    return variables <= int(os.environ.get("RB", 3200)) and variables**2 * fast.portable_seconds < float(
+        os.environ.get("RS", 4e-3)
+    )
+
+
+def for_loop(gram: Gram, problem: Problem, control: Control, support: int | None = None) -> LoopPlan:
+    budget = control.limits.budget
     variables = len(problem.target)
-    is_cheap = gram.size**2 * gram.portable_seconds < _BLOCK_SECONDS
+    is_cheap = gram.size**2 * gram.portable_seconds < _BLOCK_SECONDS or gram.size <= _TINY_ROWS
     fast = gram if is_cheap else gram.rough()
-    rounds = Rounds(in_float32=fast is not gram, has_costly_values=fast.seconds_per_value > _COSTLY_SECONDS)
+    rounds = Rounds(fast is not gram, None if is_cheap else store_shape(gram, budget, support))
+    is_block_rough = not is_cheap and _suits_a_rough_block(gram, control.tol)
+    is_small = variables <= _LARGEST_BLOCK if is_cheap else is_block_rough and _is_one_rough_block(fast, variables)
     if isinstance(gram, ShardedGram):
         place = Place.CLUSTER
-    elif is_cheap and variables <= _LARGEST_BLOCK and block_bytes(variables) <= budget:
+    elif is_small and block_bytes(variables) <= budget:
         place = Place.BLOCK
     else:
         place = Place.LOCAL
-    return LoopPlan(place, rounds, polish=problem.rows <= _TINY_ROWS)
+    return LoopPlan(place, rounds, problem.rows <= _TINY_ROWS, is_block_rough)
 
 
 class Beginning(Enum):
@@ -143,7 +192,9 @@ def _has_large_columns(gram: LinearGram, problem: Problem) -> bool:
     return bool(0 < _TOO_LARGE * first_column_size(problem, gram.column_sizes) < gram.column_sizes.max())
 
 
-def for_beginning(gram: Gram, formulation: Formulation, *, is_warm: bool, may_scale: bool = True) -> Beginning:
+def for_beginning(
+    gram: Gram, formulation: Formulation, budget: int, *, is_warm: bool, may_scale: bool = True
+) -> Beginning:
     problem = formulation.problem
     is_bounded = np.isfinite(problem.upper).all()
     if isinstance(gram, LinearGram):
@@ -154,56 +205,89 @@ def for_beginning(gram: Gram, formulation: Formulation, *, is_warm: bool, may_sc
             return Beginning.PRIMAL
     if is_warm:
         return Beginning.WARM
-    return Beginning.PILOTS if problem.rows >= _FEWEST_ROWS_FOR_PILOTS and is_bounded else Beginning.PLAIN
+    is_large = problem.rows >= _FEWEST_ROWS_FOR_PILOTS and not stores_whole_rows(gram, budget)
+    return Beginning.PILOTS if is_large and is_bounded else Beginning.PLAIN
 
 
-def pilot_sizes(rows: int) -> list[int]:
+def stores_whole_rows(gram: Gram, budget: int, support: int | None = None, rows: int | None = None) -> bool:
+    """Whether a solve computes each value about once, so that no pilot could save any. See `store_shape`."""
+    shape = store_shape(gram, budget, support, rows)
+    return shape is not None and shape[0] == (rows or gram.size)
+
+
+def expected_support(pilot_support: int, pilot_rows: int, rows: int) -> int:
+    return int(pilot_support * (rows / pilot_rows) ** _SUPPORT_GROWTH)
+
+
+def pilot_sizes(gram: Gram, budget: int) -> list[int]:
     """Rising sizes of samples, and last the whole."""
-    sizes = [rows]
-    while sizes[0] >= PILOT_RATIO * _SMALLEST_PILOT:
+    sizes = [gram.size]
+    while sizes[0] >= PILOT_RATIO * _SMALLEST_PILOT and not stores_whole_rows(gram, budget, rows=sizes[0]):
         sizes.insert(0, sizes[0] // PILOT_RATIO)
     return sizes
 
 
 @dataclass(frozen=True)
 class PairsPlan:
-    groups: list[Array]  # of pairs, as positions in the sizes given. A group of several is a stack
-    stored: Gram | None  # the form of the Gram whose values are computed once for all the pairs
-    budget: int  # for each group
+    alone: Array  # pairs, as positions in the list given, and largest first
+    stacks: list[Array]  # each is in the order of the list
+    stack_gram: Gram  # the form of the Gram that they use
+    keeps_own_blocks: bool  # whether the classes' blocks against themselves are computed once for all the stacks
+    budget: int  # for each stack, and each pair that is alone
     at_once: int
     polish: bool
 
 
-def for_pairs(gram: Gram, sizes: Array, budget: int, *, may_stack: bool, is_calibrated: bool) -> PairsPlan:
-    """``sizes`` are the rows of each pair, largest first."""
+def computes_rows_singly(gram: Gram, largest_pair: int) -> bool:
+    """Whether a stack computes only the rows that SMO asks for. Otherwise it reads them from `ClassBlocks`."""
+    return gram.can_move_square(places_for(largest_pair, 2))
+
+
+def for_pairs(
+    gram: Gram, firsts: Array, seconds: Array, counts: Array, control: Control, *, may_stack: bool
+) -> PairsPlan:
+    """The pairs are given by their classes, and ``counts`` are the rows of each class."""
+    budget = control.limits.budget
+    sizes = counts[firsts] + counts[seconds]
     shares = min(len(sizes), _BUDGET_SHARES)
-    own_budget = budget // shares
-    fits_a_stack = (sizes <= _LARGEST_BLOCK) & (block_bytes(sizes) <= own_budget)
-    small = np.flatnonzero(fits_a_stack & may_stack & gram.can_move_square(places_for(sizes, 2)))
-    if len(small) < 2:
-        small = small[:0]
-    alone = np.arange(len(sizes) - len(small))
+    polish = gram.size <= _TINY_PAIRS
+    form = gram.rough() if not polish and _suits_a_rough_block(gram, control.tol) else gram
+    itemsize = form.dtype.itemsize
 
-    stored = None
-    if len(alone) >= _WORTH_STORING or (len(alone) and is_calibrated):
-        stored = _form_to_store(gram, budget)
-    if stored is not None:
-        budget -= bytes_to_store(stored)
-        own_budget = max(budget // shares, min(own_budget, _LEAST_SHARE))
-    total = int(sizes[small].sum())
-    stacks = min(len(small), max(2 if total >= _WORTH_TWO_STACKS else 1, total // _STACK_ROWS))
-    groups = [*alone[:, None], *(small[first::stacks] for first in range(stacks))]
-    at_once = max(shares, budget // (2 * int(block_bytes(sizes[0]))))  # a block, and as much again for pivoting
-    if sizes[0] < _FEWEST_PARALLEL_ROWS and not stacks:
+    is_small = (sizes <= _LARGEST_STACKED) & (may_stack and not isinstance(gram, LinearGram | ShardedGram))
+    has_blocks = is_small.any() and not computes_rows_singly(form, int(sizes[is_small].max()))
+    own_counts = counts[np.union1d(firsts[is_small], seconds[is_small])]
+    own_bytes = itemsize * int(own_counts @ (own_counts + 2 * form.lane_multiple)) if has_blocks else 0
+    keeps_own_blocks = 0 < own_bytes <= _OWN_BLOCKS_SHARE * budget
+    if keeps_own_blocks:
+        budget -= own_bytes
+    between = has_blocks * (counts[firsts] * counts[seconds] if keeps_own_blocks else sizes * sizes)
+    square_bytes = block_bytes(sizes) * itemsize // 8
+    is_small &= square_bytes + itemsize * between <= budget // shares
+    small = np.flatnonzero(is_small) if np.count_nonzero(is_small) > 1 else np.arange(0)
+    alone = np.setdiff1d(np.arange(len(sizes)), small)
+    alone = alone[np.argsort(-sizes[alone], kind="stable")]
+
+    work = sizes * (_ROW_SECONDS + sizes * (_STEP_SECONDS + form.portable_seconds / 4))
+    room = budget // shares - square_bytes[small].max(initial=0)
+    stacks = _cut(small, work[small], itemsize * between[small] / max(room, 1))
+    needs = [square_bytes[stack].max() + itemsize * between[stack].sum() for stack in stacks]
+    needs += (2 * block_bytes(sizes[alone])).tolist()  # a block, and as much again for pivoting
+    at_once = max(shares, int(np.searchsorted(np.cumsum(sorted(needs, reverse=True)), budget)))
+    if sizes.max() < _FEWEST_PARALLEL_ROWS and not stacks:
         at_once = 1
-    return PairsPlan(groups, stored, own_budget, at_once, polish=gram.size <= 1.5 * _TINY_ROWS)
+    return PairsPlan(alone, stacks, form, keeps_own_blocks and bool(stacks), budget // shares, at_once, polish)
 
 
-def _form_to_store(gram: Gram, budget: int) -> Gram | None:
-    for form in (gram, gram.rough()):
-        if form.seconds_per_value > _COSTLY_SECONDS and bytes_to_store(form) <= budget:
-            return form
-    return None
+def _cut(pairs: Array, work: Array, memory: Array) -> list[Array]:
+    """Cut the pairs into stacks of about equal ``work``. A stack's ``memory`` should add up to no more than 1."""
+    total = work.sum()
+    if not len(pairs):
+        return []
+    count = 2 * math.ceil(total / (2 * _STACK_SECONDS)) if total > _WORTH_TWO_STACKS else 1
+    shares = np.maximum(work * (count / total), memory)
+    numbers = (shares.cumsum() - shares / 2).astype(np.int64)
+    return np.split(pairs, 1 + np.flatnonzero(np.diff(numbers)))
 
 
 @dataclass(frozen=True)

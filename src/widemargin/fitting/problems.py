@@ -10,15 +10,14 @@ import numpy as np
 
 from widemargin.backends.cpu.pairwise import require_finite
 from widemargin.fitting.calibration import FOLDS, NEVER_HELD_OUT, Calibration, calibrate, plain_sigmoids
-from widemargin.fitting.looping import solve, solve_small
+from widemargin.fitting.looping import solve
 from widemargin.fitting.one_problem import solve_more_strictly, solve_problem
 from widemargin.fitting.pilots import start_near
 from widemargin.gram.base import Gram
 from widemargin.models.report import Certificate
 from widemargin.runtime.arrays import Array
 from widemargin.runtime.control import Control
-from widemargin.runtime.threads import OutOfTimeError, parallel_map
-from widemargin.solvers.dual.loop import Rule
+from widemargin.runtime.threads import parallel_map
 from widemargin.solvers.feasibility import tidied
 from widemargin.solvers.formulations import Formulation
 from widemargin.solvers.optimality import multipliers_of
@@ -96,6 +95,10 @@ class Solved:
         assert self.solution.duals is not None
         return self.solution.duals[:, 0]
 
+    def with_more_values(self, kernel_values: int) -> Solved:
+        effort = self.solution.effort.then(Effort(kernel_values=kernel_values))
+        return replace(self, solution=replace(self.solution, effort=effort))
+
 
 def unsolved(numbers: Array) -> Solved:
     """For problems that no time was left for."""
@@ -106,7 +109,7 @@ def unsolved(numbers: Array) -> Solved:
     return Solved(numbers, solution, _NO_ROUTE, no_rows, no_rows, zeros[:0], *by_problem)
 
 
-def _conclude(problems: Problems, formulation: Formulation, point: Point, steps: Array, route: str) -> Solved:
+def conclude(problems: Problems, formulation: Formulation, point: Point, steps: Array, route: str) -> Solved:
     problem = formulation.problem
     count = len(problems.numbers)
     point = replace(point, beta=tidied(problem, point.beta))
@@ -128,18 +131,17 @@ def _conclude(problems: Problems, formulation: Formulation, point: Point, steps:
     return Solved(problems.numbers, solution, route, *by_coefficient, squared_norms, steps, plain_sigmoids(count))
 
 
-def _is_denied(solved: Solved, control: Control) -> bool:
+def is_denied(solved: Solved, control: Control) -> bool:
     return solved.solution.status == "converged" and not solved.solution.certificate.kkt_violation <= control.tol
 
 
-def _calibrated(solved: Solved, problems: Problems, variants: Sequence[Formulation], points: Sequence[Point]) -> Solved:
+def calibrated(solved: Solved, problems: Problems, variants: Sequence[Formulation], points: Sequence[Point]) -> Solved:
     if problems.calibration is None:
         return solved
     sigmoids = calibrate(variants, points, problems.targets, problems.borders, problems.calibration)
-    solution = solved.solution
-    effort = solution.effort.then(Effort(kernel_values=sum(point.effort.kernel_values for point in points[1:])))
-    status = next((point.status for point in points if point.is_cut_short), solution.status)
-    return replace(solved, solution=replace(solution, status=status, effort=effort), sigmoids=sigmoids)
+    solved = solved.with_more_values(sum(point.effort.kernel_values for point in points[1:]))
+    status = next((point.status for point in points if point.is_cut_short), solved.solution.status)
+    return replace(solved, solution=replace(solved.solution, status=status), sigmoids=sigmoids)
 
 
 def solve_alone(gram: Gram, problems: Problems, control: Control, share: float) -> Solved:
@@ -151,16 +153,16 @@ def solve_alone(gram: Gram, problems: Problems, control: Control, share: float) 
     whole, *folds = variants = problems.variants()
     part = control.part(_WHOLE_SHARE if folds else 1.0)
     point, route = solve_problem(gram, whole, problems.warm, part, share)
-    solved = _conclude(problems, whole, point, np.array([point.effort.iterations]), route)
-    if _is_denied(solved, control) and point.plane is None:
+    solved = conclude(problems, whole, point, np.array([point.effort.iterations]), route)
+    if is_denied(solved, control) and point.plane is None:
         point = solve_more_strictly(gram, whole, point, part)
-        solved = _conclude(problems, whole, point, np.array([point.effort.iterations]), route)
-    if _is_denied(solved, control):
+        solved = conclude(problems, whole, point, np.array([point.effort.iterations]), route)
+    if is_denied(solved, control):
         solved = replace(solved, solution=replace(solved.solution, status="precision_limit"))
     held_out = (
         [] if point.is_cut_short else _solve_folds(gram, whole, point, folds, control.part(1 - _WHOLE_SHARE), share)
     )
-    return _calibrated(solved, problems, variants, [point, *held_out])
+    return calibrated(solved, problems, variants, [point, *held_out])
 
 
 def _solve_folds(
@@ -171,7 +173,8 @@ def _solve_folds(
     assert point.scores is not None
     problem = whole.problem
     excess = problem.gradient(point.scores) - multipliers_of(problem, point.beta, point.scores)[problem.group]
-    at_once = FOLDS if share == 1 else 1  # other problems keep the threads busy
+    # Other problems keep the threads busy, and folds that share a store must take turns.
+    at_once = FOLDS if share == 1 and point.store is None else 1
 
     def solve_fold(fold: Formulation) -> Point:
         part = control.part(1 / FOLDS, budget=control.limits.budget // at_once)
@@ -180,49 +183,6 @@ def _solve_folds(
         is_held_out = fold.problem.upper == fold.problem.lower
         guess = np.where(is_held_out, 0.0, point.beta)
         start = start_near(fold.problem, guess, np.where(is_held_out, np.inf, excess), point)
-        return solve(gram, fold.problem, start, part)
+        return solve(gram, fold.problem, start, part, needs_proof=False)  # only held-out scores are wanted
 
     return parallel_map(solve_fold, folds, at_once)
-
-
-def solve_stacked(gram: Gram, problems: Problems, control: Control, share: float, *, polish: bool) -> list[Solved]:
-    """Solve small problems in one compiled call. Those that prove too hard for it go on alone, from where they got."""
-    if control.limits.overtime().seconds_left <= 0:
-        return [unsolved(problems.numbers)]
-    variants = problems.variants()
-    guess = np.zeros(len(problems.rows)) if problems.warm is None else variants[0].beta_of(problems.warm)
-    rule = Rule(float(control.tol), float(control.limits.max_iter))
-    stack = [variant.problem for variant in variants]
-    try:
-        points, is_settled, steps = solve_small(
-            gram, problems.rows, problems.borders, stack, guess, rule, control, polish
-        )
-    except OutOfTimeError:
-        return [unsolved(problems.numbers)]
-
-    results = []
-    if is_settled.any():
-        settled = problems
-        own_points = points
-        if not is_settled.all():
-            places = is_settled[problems.owners()]
-            settled = problems.some(np.flatnonzero(is_settled), places)
-            variants = settled.variants()
-            own_points = [_on_places(point, places) for point in points]
-        solved = _conclude(settled, variants[0], own_points[0], steps[is_settled], "stacked float64 blocks")
-        if _is_denied(solved, control):
-            is_settled[:] = False
-        else:
-            results.append(_calibrated(solved, settled, variants, own_points))
-    reached = replace(problems, warm=points[0].beta)
-    for number in np.flatnonzero(~is_settled):
-        hard = reached.some(np.array([number]), slice(*problems.borders[number : number + 2]))
-        alone = solve_alone(gram, hard, control.after(int(steps[number]), 0.0), share / len(is_settled))
-        route = f"stacked float64 blocks, then {alone.route}"
-        results.append(replace(alone, steps=alone.steps + steps[number], route=route))
-    return results
-
-
-def _on_places(point: Point, places: Array) -> Point:
-    assert point.scores is not None
-    return replace(point, beta=point.beta[places], scores=point.scores[places])

@@ -78,7 +78,9 @@ def _bind(rows: TrainingRows, distinct: Distinct, recipe: Recipe, largest_proble
     X = rows.plain_features(kernel)
     if X is not None and plan.multiplies_through_the_plane(X, largest_problem, recipe.cost * distinct.weights.max()):
         return _Bound(kernel, LinearGram(X[distinct.rows]), columns, offsets)
-    gram = rows.gram(kernel, distinct.rows, rough_first=plan.starts_in_float32(largest_problem), budget=budget)
+    gram = rows.gram(
+        kernel, distinct.rows, rough_first=plan.starts_in_float32(len(distinct.rows), largest_problem), budget=budget
+    )
     return _Bound(kernel, gram, columns, offsets)
 
 
@@ -157,11 +159,10 @@ def fit_classes(
         None if warm is None else distinct.gather(warm),
         None if folds is None else Calibration.drawn(codes, distinct.weights, folds),
     )
-    parts, is_stored = solve_pairs(bound.gram, task, control)
+    parts = solve_pairs(bound.gram, task, control)
     routes = tally(((part.route, len(part.numbers)) for part in parts), "pair")
-    extras = [" on stored kernel values"] if is_stored else []
-    extras += [", with folds for probabilities"] if folds is not None else []
-    report = report_of([part.solution for part in parts], f"dual{''.join(extras)}: {routes}")
+    extra = "" if folds is None else ", with folds for probabilities"
+    report = report_of([part.solution for part in parts], f"dual{extra}: {routes}")
     return _laid_out(rows, labels, task, distinct, bound, parts, report)
 
 

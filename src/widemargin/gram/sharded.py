@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from widemargin.backends.cluster.shards import Shards
-from widemargin.gram.base import Gram
+from widemargin.gram.base import Gram, Product
 from widemargin.gram.square import Square, Workspace
 from widemargin.runtime.arrays import FLOAT32, FLOAT64, Array, Matrix
 
@@ -123,11 +123,11 @@ class ShardedGram(Gram):
     def matvec(self, rows: Array, columns: Array, weights: Array) -> Array:
         return self._sum_steps(_product, rows, columns, weights, np.zeros((len(rows), *weights.shape[1:])))
 
-    def bounded_matvec(self, rows: Array, columns: Array, weights: Array) -> tuple[Array, Array]:
+    def product(self, rows: Array, columns: Array, weights: Array) -> Product:
         if self.dtype == FLOAT64:
-            return super().bounded_matvec(rows, columns, weights)
+            return super().product(rows, columns, weights)
         values, errors = self._sum_steps(_bounded_product, rows, columns, weights, np.zeros((len(rows), 2))).T
-        return values, errors
+        return Product(values, errors, len(rows) * len(columns))
 
     def _sum_steps(
         self, product: Callable[..., Array], rows: Array, columns: Array, weights: Array, out: Array

@@ -7,36 +7,43 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.backends.cpu.layout import NO_COLUMNS, NO_OFFSETS
-from widemargin.backends.cpu.packing import pack_dense
-from widemargin.backends.cpu.simd import Buffer, Value, call_at, register_bytes, staged
-from widemargin.backends.cpu.tiles import Panel, Rows
+from widemargin.backends.cpu.layout import NO_OFFSETS
+from widemargin.backends.cpu.packing import transposed
+from widemargin.backends.cpu.simd import Buffer, Field, Value, loop, register_bytes, staged, vector_loop, when
+from widemargin.gram.row_source import RowSource, move, no_source, sweep
 from widemargin.runtime.arrays import Array, aligned
 from widemargin.runtime.jit import jit
+from widemargin.runtime.threads import in_slices
 
-WIDTH_MULTIPLE = 128  # every strip width divides it
-RUN_MULTIPLE = 32  # and every dense float64 strip width, and the padding of a working set, divides this
+SCANNED_REGISTERS = 2  # SMO works on this many at once, so that each comparison need not wait for the last
+PADDING = SCANNED_REGISTERS * register_bytes() // 4  # a square's rows are read in steps of up to so many entries
+READ_SECONDS = 6e-10  # to gather one value from memory
+_ALIASED = 128  # rows whose length is a multiple of this share few cache sets, so a column is slow to read
 
 
-class RowSource(NamedTuple):
-    """A compiled sweep's address, and its arguments."""
+def unaliased(width: int) -> int:
+    return width if width % _ALIASED else width + PADDING
 
-    address: int
-    rows: Rows
-    chosen: Array
-    panel: Panel
-    numbers: Array
-    carry: Array
-    partial: Array
-    weights: Array
-    lanes: Array = NO_OFFSETS  # for `retarget`: the numbers from 0, and the width of a strip
-    strip_width: int = 0
+
+class BlockSource(NamedTuple):
+    """Stored blocks, from which the rows of a pair of classes are put together. See `gram.class_blocks`."""
+
+    own: Array  # flat: each class against itself
+    between: Array  # flat: each pair's second class against its first
+    pairs: Array  # a row for each pair, with the columns below
+    current: Array  # the pair's number, the place where its second class begins, and the places in all
+
+
+FIRST_SIZE, FIRST_AT, FIRST_WIDTH, SECOND_SIZE, SECOND_AT, SECOND_WIDTH, BETWEEN_AT = range(7)
 
 
 class Square(NamedTuple):
+    """A row that has no slot comes from ``blocks`` if they have any pairs, and otherwise from ``source``."""
+
     values: Array  # a row for each slot; columns past the working set are finite padding
     slots: Array  # where each row is, or -1; one last entry counts the slots in use
     source: RowSource
+    blocks: BlockSource
 
 
 class Workspace:
@@ -54,16 +61,29 @@ class Workspace:
 
 
 @functools.cache
-def _no_source(dtype: np.dtype) -> RowSource:
+def _no_blocks(dtype: np.dtype) -> BlockSource:
     flat = np.empty(0, dtype)
-    grid = np.empty((0, 0), dtype)
-    rows = Rows(flat, NO_COLUMNS, NO_OFFSETS, NO_OFFSETS.reshape(0, 2), grid, 0)
-    panel = Panel(flat, grid, NO_OFFSETS.reshape(0, 3), NO_COLUMNS, NO_COLUMNS, flat)
-    return RowSource(0, rows, NO_OFFSETS, panel, flat, flat, flat, grid)
+    return BlockSource(flat, flat, NO_OFFSETS.reshape(0, 1), NO_OFFSETS)
 
 
 def filled_square(values: Array) -> Square:
-    return Square(values, np.arange(len(values) + 1), _no_source(values.dtype))
+    return Square(values, np.arange(len(values) + 1), no_source(values.dtype), _no_blocks(values.dtype))
+
+
+@jit
+def _gather(matrix: Array, rows: Array, columns: Array, out: Array) -> None:
+    for i in range(len(rows)):
+        source = matrix[rows[i]]
+        target = out[i]
+        for j in range(len(columns)):
+            target[j] = source[np.uint64(columns[j])]  # unsigned, so that no negative index is looked for
+        for j in range(len(columns), len(target)):
+            target[j] = 0
+
+
+def gather(matrix: Array, rows: Array, columns: Array, out: Array) -> None:
+    """Write ``matrix[rows][:, columns]``, and zeros beside it."""
+    in_slices(lambda part: _gather(matrix, rows[part], columns, out[part]), len(rows), out.size * READ_SECONDS)
 
 
 @staged()
@@ -71,9 +91,7 @@ def _transpose_tile(values: Buffer, top: Value, left: Value) -> None:
     lanes = values.lanes
     width = values.shape[1]
     lines = [values.load((top + i) * width + left, lanes) for i in range(lanes)]
-    for _ in range(lanes.bit_length() - 1):
-        lines = [part for i in range(lanes // 2) for part in lines[i].interleaved(lines[i + lanes // 2])]
-    for i, line in enumerate(lines):
+    for i, line in enumerate(transposed(lines)):
         values[(left + i) * width + top] = line
 
 
@@ -93,54 +111,80 @@ def mirror_band(values: Array, left: int, right: int) -> None:
     values[left:right, bottom : len(values)] = values[bottom:, left:right].T
 
 
-def lazy_square(space: Array, source: RowSource) -> Square:
+def lazy_square(space: Array, source: RowSource | BlockSource) -> Square:
     slots = np.full(len(space) + 1, -1)
     slots[-1] = 0
-    return Square(space, slots, source)
+    if isinstance(source, RowSource):
+        return Square(space, slots, source, _no_blocks(space.dtype))
+    return Square(space, slots, no_source(space.dtype), source)
+
+
+@staged()
+def _assemble(blocks: BlockSource, place: Value, values: Buffer, slot: Value) -> None:
+    own: Field = blocks.own
+    between: Field = blocks.between
+    pairs: Field = blocks.pairs
+    number, second_place, places = (blocks.current[i] for i in range(3))
+    pair = [pairs[pairs.shape[1] * number + column] for column in range(BETWEEN_AT + 1)]
+    row = slot * values.shape[1]
+
+    def copy(source: Buffer, start: Value, count: Value, to: Value) -> None:
+        for at, lanes in vector_loop(count, values.lanes):
+            values[to + at] = source.load(start + at, lanes)
+
+    with when(place < second_place):
+        copy(own, pair[FIRST_AT] + place * pair[FIRST_WIDTH], pair[FIRST_SIZE], row)
+        for at in loop(0, pair[SECOND_SIZE]):
+            values[row + second_place + at] = between[pair[BETWEEN_AT] + at * pair[FIRST_WIDTH] + place]
+    with when(place >= second_place):
+        member = place - second_place
+        copy(between, pair[BETWEEN_AT] + member * pair[FIRST_WIDTH], pair[FIRST_SIZE], row)
+        copy(own, pair[SECOND_AT] + member * pair[SECOND_WIDTH], pair[SECOND_SIZE], row + second_place)
+    for start, stop in (pair[FIRST_SIZE], second_place), (second_place + pair[SECOND_SIZE], places):
+        for at in loop(start, stop):
+            values[row + at] = values.constant(0)
 
 
 @jit
 def compute_row(square: Square, row: int | np.int64) -> None:
-    source = square.source
     slot = square.slots[-1]
     square.slots[row] = slot
     square.slots[-1] = slot + 1
-    call_at(
-        source.address,
-        (
-            source.rows,
-            source.chosen[row : row + 1],
-            source.panel,
-            source.numbers,
-            source.carry,
-            source.partial,
-            source.weights,
-            square.values[slot : slot + 1],
-        ),
-    )
+    if len(square.blocks.pairs):
+        _assemble(square.blocks, row, square.values, slot)
+        return
+    sweep(square.source, square.source.chosen[row : row + 1], square.values[slot : slot + 1])
+
+
+@staged()
+def _add_row(values: Buffer, slot: Value, weight: Value, out: Buffer) -> None:
+    for at, lanes in vector_loop(out.size, values.lanes):
+        out.add(at, values.load(slot * values.shape[1] + at, lanes).to(out.element) * weight)
 
 
 @jit
-def add_rows(square: Square, weights: Array, out: Array) -> None:
-    """Add ``weights @ square`` to ``out``."""
+def add_rows(square: Square, weights: Array, positive: Array, negative: Array) -> None:
+    """Add ``weights @ square`` to an array for each sign of the weights. They may be the same array."""
     for row in range(len(weights)):
         if weights[row] != 0:
             if square.slots[row] < 0:
                 compute_row(square, row)
-            weight = weights[row]
-            values = square.values[square.slots[row]]
-            for column in range(len(out)):
-                out[column] += weight * values[column]
+            _add_row(square.values, square.slots[row], weights[row], positive if weights[row] > 0 else negative)
 
 
 @jit
-def retarget(square: Square, rows: Array) -> None:
-    """Make a movable square that of other rows."""
-    source = square.source
-    panel = source.panel
-    pack_dense(source.rows, rows, source.lanes, source.strip_width, panel.values, panel.norms)
-    panel.runs[0, 1] = len(rows) + -len(rows) % RUN_MULTIPLE
+def retarget(square: Square, number: int, rows: Array, layout: Array) -> None:
+    """Make a movable square that of a stack's problem ``number``, whose ``layout`` has these rows of the Gram."""
     for at in range(len(rows)):
-        source.chosen[at] = rows[at]
         square.slots[at] = -1
     square.slots[-1] = 0
+    blocks = square.blocks
+    if len(blocks.pairs):
+        second_place = blocks.pairs[number, FIRST_SIZE]
+        while layout[second_place] < 0:
+            second_place += 1
+        blocks.current[0] = number
+        blocks.current[1] = second_place
+        blocks.current[2] = len(rows)
+        return
+    move(square.source, rows)

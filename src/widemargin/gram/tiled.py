@@ -8,18 +8,16 @@ import numpy as np
 
 from widemargin.backends.cpu.pairwise import Pairwise, by_sign, lane_weights
 from widemargin.backends.cpu.simd import register_bytes
-from widemargin.backends.cpu.tiles import Panel, Rows, Store, Tiling, compiled_sweep
-from widemargin.gram.base import Gram
-from widemargin.gram.square import RUN_MULTIPLE, RowSource, Square, Workspace, lazy_square
-from widemargin.runtime.arrays import FLOAT32, FLOAT64, Array, Matrix, round_up
-from widemargin.runtime.jit import address_of
-from widemargin.runtime.threads import parallel_map
+from widemargin.backends.cpu.tiles import Panel, Rows
+from widemargin.gram import symmetric
+from widemargin.gram.base import Check, Filler, Gram, Product
+from widemargin.gram.row_source import fixed_source, movable_source, new_checker
+from widemargin.gram.square import PADDING, Square, Workspace, lazy_square
+from widemargin.runtime.arrays import FLOAT32, FLOAT64, Array, Matrix
 
-_LAZY_PANEL_BYTES = 1 << 20  # one row at a time is fast only while the whole panel stays in the cache
-_BAND = 512  # columns of a symmetric product that are summed at once, as their panel stays in the cache
-_SHARES = 16  # fixed, so that the order of a sum does not depend on the threads
+_LAZY_PANEL_BYTES = 1 << 20
+_LONGEST_LAZY_ROW = 96  # in `Layout.cost`: past this, blocks of rows are several times faster for each value
 _WIDEST_VECTOR = 64  # bytes
-_addresses: dict[tuple[Tiling, np.dtype], int] = {}
 
 
 class TiledGram(Gram):
@@ -28,6 +26,8 @@ class TiledGram(Gram):
         self.dtype = dtype
         self.size = len(pairwise.chosen)
         self.seconds_per_value = pairwise.seconds_per_value(dtype)
+        self.can_check = dtype == FLOAT32
+        self.lane_multiple = max(PADDING, pairwise.tiling.strip_width(dtype.itemsize))
 
     @property
     def portable_seconds(self) -> float:
@@ -47,6 +47,11 @@ class TiledGram(Gram):
         panel, _ = self._pairwise.panel(columns, self.dtype)
         return self._pairwise.store(*self._pairwise.some_rows(rows, self.dtype), panel)[:, : len(columns)]
 
+    def filler(self, columns: Array) -> Filler:
+        pairwise = self._pairwise
+        panel, _ = pairwise.panel(columns, self.dtype)
+        return lambda rows, out: pairwise.store(*pairwise.some_rows(rows, self.dtype), panel, out[: len(rows)])
+
     def matvec(self, rows: Array, columns: Array, weights: Array) -> Array:
         return self._multiply(rows, lambda part: self._pairwise.panel(columns[part], self.dtype), weights)
 
@@ -57,97 +62,108 @@ class TiledGram(Gram):
 
     def _multiply(self, rows: Array, panel_of: Callable[[slice], tuple[Panel, Array]], weights: Array) -> Array:
         pairwise = self._pairwise
-        stream = pairwise.some_rows(rows, self.dtype)
         out = np.zeros((len(rows), *weights.shape[1:]))
-        for first in range(0, len(weights), pairwise.panel_capacity):
-            part = slice(first, first + pairwise.panel_capacity)
-            panel, lanes = panel_of(part)
-            out += pairwise.multiply(*stream, panel, lane_weights(weights[part], panel, lanes)).reshape(out.shape)
+        height = max(1, pairwise.holds_at_once(len(rows), self.dtype))
+        for top in range(0, len(rows), height):
+            stream = pairwise.some_rows(rows[top : top + height], self.dtype)
+            own = out[top : top + height]
+            for first in range(0, len(weights), pairwise.panel_capacity):
+                part = slice(first, first + pairwise.panel_capacity)
+                panel, lanes = panel_of(part)
+                own += pairwise.multiply(*stream, panel, lane_weights(weights[part], panel, lanes)).reshape(own.shape)
         return out
 
-    def error_bound(self, rows: Array, columns: Array, weights: Array) -> Array:
+    def error_bound(self, rows: Array, columns: Array, weights: Array, sizes: Array | None = None) -> Array:
         if self.dtype == FLOAT64:
             return super().error_bound(rows, columns, weights)
-        table = self._pairwise.error_table
-        bins = self._pairwise.error_bins
-        return table.by_bin(table.errors, bins[columns], weights)[bins[rows]]
+        return self._rough_bound(rows, self._pairwise.error_bins[columns], weights, sizes)
 
-    def bounded_matvec(self, rows: Array, columns: Array, weights: Array) -> tuple[Array, Array]:
-        if self.dtype == FLOAT64:
-            return super().bounded_matvec(rows, columns, weights)
-        pairwise = self._pairwise
-        return self._bounded(rows, pairwise.rows(FLOAT32), columns, pairwise.error_bins[columns], weights)
+    def _rough_bound(self, rows: Array, column_bins: Array, weights: Array, sizes: Array | None) -> Array:
+        table = self._pairwise.error_table
+        own = self._pairwise.error_bins[rows]
+        if sizes is None:
+            return table.by_bin(table.errors, column_bins, weights)[own]
+        return table.rates[own] * np.abs(sizes) + table.by_bin(table.remainders, column_bins, weights)[own]
+
+    def product(self, rows: Array, columns: Array, weights: Array) -> Product:
+        """Where some of the rows are also columns, each value between those is computed once."""
+        in_rows, in_columns = symmetric.shared(self._pairwise, self.dtype, rows, columns)
+        if len(in_rows):
+            other_rows = np.delete(np.arange(len(rows)), in_rows)
+            other_columns = np.delete(np.arange(len(columns)), in_columns)
+            both = rows[in_rows]
+            among, computed = symmetric.signed_sums(self._pairwise, self.dtype, both, weights[in_columns])
+            sums = np.empty((len(rows), 2))
+            sums[in_rows] = among + self._signed_sums(both, columns[other_columns], weights[other_columns])
+            sums[other_rows] = self._signed_sums(rows[other_rows], columns, weights)
+            computed += len(rows) * len(columns) - len(both) ** 2
+        else:
+            sums = self._signed_sums(rows, columns, weights)
+            computed = len(rows) * len(columns)
+        positive, negative = sums.T
+        return Product(positive + negative, self.error_bound(rows, columns, weights, positive - negative), computed)
 
     def bounded_against(self, rows: Array, Z: Matrix, weights: Array) -> tuple[Array, Array]:
         if self.dtype == FLOAT64:
             return super().bounded_against(rows, Z, weights)
         everyone = np.arange(len(weights))
         foreign = self._pairwise.foreign_rows(Z, everyone, FLOAT32)
-        return self._bounded(rows, foreign, everyone, self._pairwise.error_table.bins(foreign.norms), weights)
+        positive, negative = self._signed_sums(rows, everyone, weights, foreign).T
+        bins = self._pairwise.error_table.bins(foreign.norms)
+        return positive + negative, self._rough_bound(rows, bins, weights, positive - negative)
 
-    def _bounded(self, rows: Array, source: Rows, columns: Array, bins: Array, weights: Array) -> tuple[Array, Array]:
-        """Sum the positive and the negative weights apart. Their difference, which the bound needs, is then free."""
+    def _signed_sums(self, rows: Array, columns: Array, weights: Array, source: Rows | None = None) -> Array:
+        """Sum the positive and the negative weights apart. Their difference, which the bound needs, is then free.
+
+        The columns are rows of ``source``, if one is given. A float64 bound has no use for the difference.
+        """
         pairwise = self._pairwise
-        table = pairwise.error_table
         sums = np.zeros((len(rows), 2))
-        for first in range(0, len(weights), pairwise.panel_capacity):
+        if self.dtype == FLOAT64:
+            sums[:, 0] = self.matvec(rows, columns, weights)
+            return sums
+        for first in range(0, len(weights) if len(rows) else 0, pairwise.panel_capacity):
             part = slice(first, first + pairwise.panel_capacity)
             order, segments = by_sign(weights[part])
-            panel, lanes = pairwise.pack(source, columns[part][order], segments)
+            panel, lanes = pairwise.pack(source or pairwise.rows(FLOAT32), columns[part][order], segments)
             spread = lane_weights(weights[part][order], panel, lanes)
             sums += pairwise.multiply(pairwise.rows(FLOAT32), rows, panel, spread, segments=2)[..., 0]
-        positive, negative = sums.T
-        own = pairwise.error_bins[rows]
-        errors = table.rates[own] * np.abs(positive - negative) + table.by_bin(table.remainders, bins, weights)[own]
-        return positive + negative, errors
+        return sums
 
     def times(self, weights: Array) -> Array:
-        if weights.size > self.size or self.size < 4 * _BAND:  # with few bands, symmetry saves less than it costs
+        if weights.size > self.size or not symmetric.is_worth_it(self._pairwise, self.dtype, self.size):
             return super().times(weights)
-        pairwise = self._pairwise
-        stream = pairwise.rows(self.dtype)
-        flat = weights.ravel().astype(self.dtype)
-        everyone = np.arange(self.size)
-        firsts = range(0, self.size, _BAND)
-
-        def share(part: int) -> Array:
-            """Each value below the diagonal serves its mirror image too. Long and short bands are dealt in pairs."""
-            out = np.zeros(self.size)
-            for first in (*firsts[part :: 2 * _SHARES], *firsts[2 * _SHARES - 1 - part :: 2 * _SHARES]):
-                band, below = slice(first, first + _BAND), slice(first + _BAND, None)
-                panel, lanes = pairwise.panel(everyone[band], self.dtype)
-                spread = lane_weights(flat[band], panel, lanes)
-                by_row, by_lane = pairwise.multiply_both_ways(stream, everyone[below], panel, spread, flat[below])
-                out[band] += by_lane[lanes] + pairwise.multiply(stream, everyone[band], panel, spread).ravel()
-                out[below] += by_row
-            return out
-
-        return np.sum(parallel_map(share, range(_SHARES)), axis=0).reshape(weights.shape)
+        sums, _ = symmetric.signed_sums(self._pairwise, self.dtype, np.arange(self.size), weights.ravel())
+        return (sums[:, 0] + sums[:, 1]).reshape(weights.shape)
 
     def square(self, rows: Array, workspace: Workspace) -> Square:
-        pairwise = self._pairwise
-        if pairwise.layout.cost * len(rows) * self.dtype.itemsize > _LAZY_PANEL_BYTES or pairwise.layout.carried:
+        if not self._computes_rows_singly(len(rows)):
             return self.filled(rows, workspace)
-        return self._lazy_square(rows, workspace)
-
-    def _lazy_square(self, rows: Array, workspace: Workspace) -> Square:
         pairwise = self._pairwise
-        stream = pairwise.rows(self.dtype)
         panel, _ = pairwise.panel(rows, self.dtype)
         space = workspace.matrix(len(rows), panel.norms.shape[1], self.dtype)
-        arguments = stream, rows, panel, *pairwise.scratch(panel, 1), space[:0]
-        key = pairwise.tiling, self.dtype
-        if key not in _addresses:
-            _addresses[key] = address_of(compiled_sweep(pairwise.tiling, Store), *arguments, space)
-        return lazy_square(space, RowSource(_addresses[key], *arguments))
+        return lazy_square(space, fixed_source(pairwise, pairwise.rows(self.dtype), rows, panel))
 
-    def can_move_square(self, capacities: Array) -> Array:
+    def _computes_rows_singly(self, columns: int) -> bool:
+        """One row at a time is fast only if it is short, and the whole panel stays in the cache."""
         layout = self._pairwise.layout
-        return (layout.cost * capacities * FLOAT64.itemsize <= _LAZY_PANEL_BYTES) & (not layout.sparse)
+        is_cached = layout.cost * columns * self.dtype.itemsize <= _LAZY_PANEL_BYTES
+        return is_cached and layout.cost <= _LONGEST_LAZY_ROW and not layout.tail
+
+    def can_move_square(self, capacity: int) -> bool:
+        return self._computes_rows_singly(capacity)
 
     def movable_square(self, capacity: int) -> Square:
-        lanes = np.arange(round_up(capacity, RUN_MULTIPLE))
-        square = self._lazy_square(np.zeros_like(lanes), Workspace())
-        panel = square.source.panel._replace(runs=np.zeros((1, 3), np.int64))  # `retarget` says where its one run ends
-        width = self._pairwise.tiling.strip_width(FLOAT64.itemsize)
-        return square._replace(source=square.source._replace(panel=panel, lanes=lanes, strip_width=width))
+        source = movable_source(self._pairwise, self._pairwise.rows(self.dtype), capacity)
+        return lazy_square(Workspace().matrix(capacity, len(source.lanes), self.dtype), source)
+
+    def check(self, rows: Array, most_columns: int) -> Check:
+        pairwise = self._pairwise
+        if pairwise.holds_at_once(self.size, FLOAT64) == self.size:
+            exact, positions = pairwise.rows(FLOAT64), rows
+        else:
+            distinct, positions = np.unique(rows, return_inverse=True)
+            exact = pairwise.layout.rows(pairwise.X, pairwise.chosen[distinct], FLOAT64)
+        table = pairwise.error_table
+        checker = new_checker(pairwise, exact, most_columns)
+        return Check(pairwise.error_bins[rows], positions, table.float64_rates, table.remainders, checker)

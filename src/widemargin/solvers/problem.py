@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from widemargin.gram.store import Store
 from widemargin.runtime.arrays import Array
 from widemargin.runtime.limits import Status
 from widemargin.solvers.solution import Effort
@@ -72,6 +73,7 @@ class Point:
     errors: Array | float = 0.0  # at most how far each score is from one computed afresh in float64
     multipliers: Array | None = None  # only far from the optimum, where the free variables say little about them
     plane: Array | None = None  # the linear kernel's weights, where summing them from beta would lose them
+    store: Store | None = None  # kernel values that a solve from near this point can use again
 
     @property
     def is_cut_short(self) -> bool:
@@ -82,3 +84,4 @@ class Start(NamedTuple):
     beta: Array  # feasible
     active: Array | None = None  # marks the rows to look at first
     known: Point | None = None  # a point nearby, whose scores need only updating
+    support: int | None = None  # about how many support vectors to expect

@@ -29,11 +29,12 @@ class ErrorTable:
     - ``errors[r] @ totals``, where ``totals`` sums ``|weights|`` by bin;
     - ``rates[r] * sum(|weights| * values) + remainders[r] @ totals``, which is far less where values decay.
 
-    One side of each value must be a row that the table was built from.
+    If the values are summed in float64, the smaller ``float64_rates`` serve. One side of each value must be a row that
+    the table was built from.
     """
 
     def __init__(self, formula: Formula, norms: Array, terms: int, width: int, additions: int) -> None:
-        """``terms`` is the most entries in any of the rows, and ``additions`` the longest float32 sum of values."""
+        """``terms`` is the longest float32 sum over features, and ``additions`` the longest one of values."""
         self._by_magnitudes = bool({MANHATTAN, CHI_SQUARED} & set(formula.primitives))
         lengths = np.sort(self._lengths(norms))
         shortest = (lengths[len(lengths) // 2] or lengths[-1] or 1.0) / _REACH
@@ -52,6 +53,7 @@ class ErrorTable:
             is_positive = np.broadcast_to(values.low >= 0, shape)[:, :-1].all(axis=1)
             rates = np.where(is_positive & (relative[:, typical] < _LARGEST_RATE), relative[:, typical], 0.0)
             self.rates = _SAFETY * rates / (1 - rates)
+            self.float64_rates = _SAFETY * np.maximum(rates - summing, 0.0) / (1 - rates)
             self.errors = _bounds(values.absolute + relative * values.size)
             excess = np.maximum(relative - rates[:, None], precision.roundoff)
             self.remainders = _bounds(values.absolute + excess * values.size)

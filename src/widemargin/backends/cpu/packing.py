@@ -2,7 +2,7 @@
 
 import operator
 
-from widemargin.backends.cpu.simd import Buffer, Value, Variable, end_of_vectors, loop, staged
+from widemargin.backends.cpu.simd import Buffer, Value, Variable, end_of_vectors, index, loop, staged, when, where
 from widemargin.backends.cpu.tiles import Panel, Rows
 from widemargin.runtime.arrays import Array
 from widemargin.runtime.jit import jit
@@ -105,11 +105,21 @@ def find_borders(rows: Rows) -> None:
             rows.borders[i, band] = at
 
 
-@staged(int)
-def _first_place(lane: Value, head: Value, width: Value) -> Value:
+def transposed(lines: list[Value]) -> list[Value]:
+    """The columns of a square whose rows are these vectors."""
+    half = len(lines) // 2
+    for _ in range(half.bit_length()):
+        lines = [part for i in range(half) for part in lines[i].interleaved(lines[i + half])]
+    return lines
+
+
+def _place_of(lane: Value, head: Value, width: Value) -> Value:
     """Where a lane's first column is in `Panel.values`. Its others follow at steps of ``width``."""
     offset = lane & (width - 1)
     return (lane - offset) * head + offset
+
+
+_first_place = staged(int)(_place_of)
 
 
 @staged()
@@ -119,16 +129,41 @@ def _scatter(source: Buffer, start: Value, count: Value, target: Buffer, first: 
         target[first + i * stride] = source[start + i]
 
 
+@staged(int, int)
+def _transpose_rows(
+    rows: Rows, chosen: Buffer, lanes: Buffer, at: Value, width: Value, target: Buffer
+) -> tuple[Value, Value]:
+    """Pack a register's worth of rows at once, if their lanes fill one. Return how many rows and columns that did."""
+    side = target.lanes
+    count = Variable(index(0))
+    columns = end_of_vectors(0, rows.head, side)
+    with when(at + side - 1 < chosen.size):
+        lane = lanes[at]
+        with when(((lane & (side - 1)) < 1) & (lanes[at + side - 1] - lane < side)):
+            first = _place_of(lane, rows.head, width)
+            starts = [chosen[at + i] * rows.head for i in range(side)]
+            for column in loop(0, columns, side):
+                for i, line in enumerate(transposed([rows.values.load(start + column, side) for start in starts])):
+                    target[first + (column + i) * width] = line
+            count.set(index(side))
+    return count.get(), where(count.get() > 0, columns, 0)
+
+
 @jit
 def pack_dense(rows: Rows, chosen: Array, lanes: Array, width: int, values: Array, norms: Array) -> None:
+    """``lanes`` must rise."""
     head = rows.head
-    source = rows.values
+    ahead = done = 0  # the rows from here on whose first columns are packed already, and how many columns
     for i in range(len(chosen)):
+        if ahead <= 0:
+            ahead, done = _transpose_rows(rows, chosen, lanes, i, width, values)
+        ahead -= 1
         row = chosen[i]
         lane = lanes[i]
         norms[0, lane] = rows.norms[row, 0]
         norms[1, lane] = rows.norms[row, 1]
-        _scatter(source, row * head, head, values, _first_place(lane, head, width), width)
+        first = _first_place(lane, head, width) + done * width
+        _scatter(rows.values, row * head + done, head - done, values, first, width)
 
 
 @jit

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import threading
 
 import numpy as np
 import scipy.sparse as sp
@@ -13,7 +14,7 @@ from widemargin.backends.cpu.conditioning import Conditioning, self_values
 from widemargin.backends.cpu.error_table import ErrorTable
 from widemargin.backends.cpu.layout import Layout
 from widemargin.backends.cpu.simd import register_bytes
-from widemargin.backends.cpu.sums import SKEW
+from widemargin.backends.cpu.sums import SKEW, most_additions
 from widemargin.backends.cpu.tiles import CHUNK, Multiply, MultiplyBothWays, Panel, Rows, Store, Tiling, compiled_sweep
 from widemargin.backends.formula import CHI_SQUARED, DOT, Formula
 from widemargin.runtime.arrays import FLOAT32, FLOAT64, Array, Matrix, aligned
@@ -26,6 +27,8 @@ _OUTPUT_COST = 1.5  # a weight is loaded, and the product added
 
 _LONGEST_CALL_SECONDS = 0.04  # if one tile's rows take longer against a whole panel, the panel is swept in parts
 _READ_SECONDS = 1e-9  # for each entry of a matrix that is checked
+_LONGEST_PLAIN_SUM = 96  # columns: nesting a shorter sum would slow it, and tighten its bound little
+_LARGEST_WIDE_COPY = 32 << 20  # bytes of float32 rows that may be kept in float64 as well
 _FEW_ROWS = 3  # up to one row in so many is copied by itself; more would soon cost as much as one copy of all
 
 
@@ -40,6 +43,7 @@ class Pairwise:
         self.formula = formula
         self.X = X
         self.chosen = chosen
+        self._copying = threading.Lock()
         if CHI_SQUARED in formula.primitives:
             require_non_negative(X)
         ignores_shifts = not {DOT, CHI_SQUARED} & set(formula.primitives)
@@ -61,7 +65,8 @@ class Pairwise:
 
     def _arrange(self, layout: Layout, *, direct: bool = False) -> None:
         self.layout = layout
-        self.tiling = Tiling(self.formula.shape, layout.sparse, layout.carried, direct)
+        is_nested = not layout.sparse and layout.head > _LONGEST_PLAIN_SUM
+        self.tiling = Tiling(self.formula.shape, layout.sparse, layout.carried, direct, is_nested)
         self._rows: dict[np.dtype, Rows] = {}
 
     def _assess(self, dtype: np.dtype) -> None:
@@ -78,7 +83,7 @@ class Pairwise:
     def error_table(self) -> ErrorTable:
         """Bounds on float32 sums between these rows and any others."""
         rows = self.rows(FLOAT32)
-        terms = int(np.diff(rows.starts).max())
+        terms = most_additions(self.tiling, rows)
         return ErrorTable(self.formula, rows.norms, terms, self.X.shape[1], panels.rough_additions(self.tiling))
 
     @functools.cached_property
@@ -87,14 +92,27 @@ class Pairwise:
 
     def rows(self, dtype: np.dtype) -> Rows:
         if dtype not in self._rows:
-            self._rows[dtype] = self.layout.rows(self.X, self.chosen, dtype)
+            with self._copying:  # threads that need the same copy wait for one
+                if dtype not in self._rows:
+                    self._rows[dtype] = self.layout.rows(self.X, self.chosen, dtype)
         return self._rows[dtype]
 
     def some_rows(self, which: Array, dtype: np.dtype) -> tuple[Rows, Array]:
-        """Rows that include ``which``, and their positions. A few rows do not trigger a copy of all."""
-        if dtype in self._rows or _FEW_ROWS * len(which) > len(self.chosen):
+        """Rows that include ``which``, and their positions.
+
+        A few rows do not trigger a copy of all, and neither do many, if that would widen a large float32 matrix.
+        """
+        is_widened = dtype.itemsize > self.X.dtype.itemsize and self.X.size * dtype.itemsize > _LARGEST_WIDE_COPY
+        if dtype in self._rows or (_FEW_ROWS * len(which) > len(self.chosen) and not is_widened):
             return self.rows(dtype), which
         return self.layout.rows(self.X, self.chosen[which], dtype), np.arange(len(which))
+
+    def holds_at_once(self, count: int, dtype: np.dtype) -> int:
+        """How many of ``count`` rows to ask `some_rows` for at once, so that any copy takes modest memory."""
+        if dtype in self._rows or dtype.itemsize <= self.X.dtype.itemsize:
+            return count
+        entries = self.layout.entries if self.layout.sparse else self.layout.head
+        return min(count, 1 + int(_LARGEST_WIDE_COPY / (entries * dtype.itemsize)))
 
     def foreign_rows(self, Z: Matrix, which: Array, dtype: np.dtype) -> Rows:
         """The rows ``Z[which]`` of another matrix, in this layout."""
@@ -127,16 +145,18 @@ class Pairwise:
         """The formula's numbers and the scratch space that a sweep over ``height`` rows needs."""
         dtype = panel.values.dtype
         height = min(height, CHUNK)
-        carry = height * len(self.tiling.sums) * (panel.norms.shape[1] + SKEW) if self.tiling.carried else 0
+        lanes = self.tiling.carried_lanes(panel.norms.shape[1])
+        carry = height * len(self.tiling.sums) * (lanes + SKEW) if self.tiling.carried else 0
         partial = height * outputs * register_bytes() // dtype.itemsize
         space = aligned(partial + carry, dtype, zeroed=True)
         return np.array(self.formula.numbers, dtype), space[partial:], space[:partial]
 
-    def store(self, rows: Rows, which: Array, panel: Panel) -> Array:
-        """Return the values of ``rows[which]`` against every lane of the panel."""
+    def store(self, rows: Rows, which: Array, panel: Panel, out: Array | None = None) -> Array:
+        """Return the values of ``rows[which]`` against every lane of the panel. ``out`` may be wider than that."""
         lanes = panel.norms.shape[1]
         dtype = panel.values.dtype
-        out = aligned(len(which) * lanes, dtype).reshape(len(which), lanes)
+        if out is None:
+            out = aligned(len(which) * lanes, dtype).reshape(len(which), lanes)
         self._sweep(Store, rows, which, panel, np.empty((0, 0), dtype), out)
         return out
 

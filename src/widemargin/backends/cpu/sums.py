@@ -5,10 +5,13 @@ There is a class for each kind of row: dense, sparse with an inverted index, and
 
 from __future__ import annotations
 
+import math
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
 
 from widemargin.backends.cpu.simd import (
     Buffer,
@@ -17,6 +20,7 @@ from widemargin.backends.cpu.simd import (
     index,
     loop,
     maximum,
+    minimum,
     register_bytes,
     vector_loop,
     when,
@@ -29,6 +33,9 @@ if TYPE_CHECKING:
 
 SKEW = 16  # spare entries on each row of carried sums, so that the rows do not share cache sets
 DENSE_BAND = 512  # columns of a wide dense strip that stay in the cache
+# A term's worst-case error grows with the additions that it passes through. So a long sum is nested: short stretches
+# are summed from zero, then groups of those, and then the groups.
+NESTING = (128, 16)  # columns in a group, and in a stretch
 SQUARES = 0  # the two kinds of norm, in `Rows.norms` and `Panel.norms`
 MAGNITUDES = 1
 
@@ -48,6 +55,22 @@ _TERMS: dict[str, Callable[[Value, Value], Value]] = {
 def _overlap(name: str, x: Value, z: Value) -> Value:
     """What a column adds beyond the two rows' own magnitudes: zero unless both rows have it."""
     return x * z if name == DOT else _TERMS[name](x, z) - (abs(x) + abs(z))
+
+
+def most_additions(tiling: Tiling, rows: Rows) -> int:
+    """The most roundings that one term of a sum over features passes through, between these rows and any others."""
+    if tiling.sparse:  # each band is summed from zero, as is the tail
+        bands = rows.borders.shape[1] - 1
+        in_tail = rows.starts[1:] - rows.borders[:, -1]
+        return int(max(np.diff(rows.borders).max(), in_tail.max())) + (bands if tiling.carried else 0)
+    if not tiling.nested:
+        return int(rows.head)
+    group, stretch = NESTING
+    band = min(DENSE_BAND, rows.head) if tiling.carried else rows.head
+    later_stretches = group // stretch - 1
+    later_groups = math.ceil(band / group) - 1
+    later_bands = math.ceil(rows.head / band) - 1
+    return stretch + later_stretches + later_groups + later_bands
 
 
 class Chunk(NamedTuple):
@@ -115,9 +138,9 @@ class Sums(ABC):
 
     def _carry_row(self, name: str, chunk: Chunk, at: Value) -> Value:
         names = self.tiling.sums
-        return ((at - chunk.first) * len(names) + names.index(name)) * (self.lanes + SKEW)
+        return ((at - chunk.first) * len(names) + names.index(name)) * (self.tiling.carried_lanes(self.lanes) + SKEW)
 
-    def _take_carried(self, name: str, chunk: Chunk, at: Value, lane: Value) -> Value:
+    def _take_carried(self, name: str, chunk: Chunk, at: Value, lane: Value | int) -> Value:
         """Take the sums so far out of memory, and leave zeros."""
         if not self.tiling.carried:
             return self.zeros
@@ -145,21 +168,31 @@ class DenseSums(Sums):
             for at, height in self.tiles(chunk):
                 rows = self.rows_at(at, height)
                 for name in self.tiling.sums:
-                    totals = self._add_columns(name, chunk, at, rows, lane, column, column + DENSE_BAND)
-                    for i, total in enumerate(totals):
-                        self.carry[self._carry_row(name, chunk, at + i) + lane] = total
+                    band = self._sum_columns(name, rows, lane, column, column + DENSE_BAND, NESTING)
+                    for i, total in enumerate(band):
+                        self.carry.add(self._carry_row(name, chunk, at + i), total)
 
     def finish(self, name: str, chunk: Chunk, at: Value, rows: list[Value], lane: Value) -> list[Value]:
-        return self._add_columns(name, chunk, at, rows, lane, self._last_band, self.rows.head)
+        nesting = NESTING if self.tiling.nested else ()
+        totals = self._sum_columns(name, rows, lane, self._last_band, self.rows.head, nesting)
+        if not self.tiling.carried:
+            return totals
+        return [total + self._take_carried(name, chunk, at + i, 0) for i, total in enumerate(totals)]
 
-    def _add_columns(
-        self, name: str, chunk: Chunk, at: Value, rows: list[Value], lane: Value, start: Value | int, stop: Value
+    def _sum_columns(
+        self, name: str, rows: list[Value], lane: Value, start: Value | int, stop: Value, nesting: tuple[int, ...]
     ) -> list[Value]:
-        totals = [Variable(self._take_carried(name, chunk, at + i, lane)) for i in range(len(rows))]
-        for column in loop(start, stop):
-            z = self._strip(lane, column)
-            for total, row in zip(totals, rows, strict=True):
-                total.add(_TERMS[name](self.rows.values[row * self.rows.head + column], z))
+        totals = [Variable(self.zeros) for _ in rows]
+        step = nesting[0] if nesting else 1
+        parts: Iterable[Value]
+        for column in loop(start, stop, step):
+            if nesting:
+                parts = self._sum_columns(name, rows, lane, column, minimum(column + step, stop), nesting[1:])
+            else:
+                z = self._strip(lane, column)
+                parts = (_TERMS[name](self.rows.values[row * self.rows.head + column], z) for row in rows)
+            for total, part in zip(totals, parts, strict=True):
+                total.add(part)
         return [total.get() for total in totals]
 
 
@@ -191,19 +224,20 @@ class SparseSums(Sums):
                 for name in self.tiling.sums:
                     place = self._carry_row(name, chunk, at) + lane
                     border = self.chosen[at] * stride + band
-                    self.carry[place] = self._add_band(self.carry.load(place, self.width), name, border, lane)
+                    self.carry.add(place, self._sum_band(name, border, lane))
 
     def finish(self, name: str, chunk: Chunk, at: Value, rows: list[Value], lane: Value) -> list[Value]:
         (row,) = rows
-        carried = self._take_carried(name, chunk, at, lane)
         last_border = (row + 1) * self.rows.borders.shape[1] - 2
-        total = self._add_band(carried, name, last_border, lane)
+        total = self._sum_band(name, last_border, lane)
+        if self.tiling.carried:
+            total += self._take_carried(name, chunk, at, lane)
         if name == DOT:
             return [total]
         return [maximum(total + self.norms(MAGNITUDES, row, lane), 0.0)]
 
-    def _add_band(self, start: Value, name: str, border: Value, lane: Value) -> Value:
-        total = Variable(start)
+    def _sum_band(self, name: str, border: Value, lane: Value) -> Value:
+        total = Variable(self.zeros)
         for entry in loop(self.rows.borders[border], self.rows.borders[border + 1]):
             total.add(_overlap(name, self.rows.values[entry], self._strip(lane, self.rows.columns[entry])))
         return total.get()

@@ -32,6 +32,7 @@ from widemargin.backends.formula import DOT, SQUARED_DISTANCE, Tree, evaluate, p
 from widemargin.runtime.jit import jit
 
 CHUNK = 192  # streamed rows that reuse a strip while it is in the cache
+WIDEST_STRIP = 128  # lanes; every strip width divides it
 _DENSE_HEIGHT = 4  # rows of a dense tile, which share each load of the strip
 _SPARSE_REGISTERS = 8  # a sparse tile is one row, so it needs a wide strip to keep as many sums in flight
 
@@ -69,6 +70,7 @@ class Tiling(NamedTuple):
     sparse: bool = False
     carried: bool = False  # sums pass through memory, from the tail and from band to band
     direct: bool = False  # subtract before squaring: slower, but free of cancellation
+    nested: bool = False  # dense rows are summed as `sums.NESTING` says
 
     @property
     def merged(self) -> bool:
@@ -84,6 +86,10 @@ class Tiling(NamedTuple):
         """The number of lanes in a tile. The sums of a dense one take half of the registers."""
         registers = _SPARSE_REGISTERS if self.sparse else register_count() // (2 * _DENSE_HEIGHT)
         return registers * register_bytes() // itemsize
+
+    def carried_lanes(self, lanes: Field) -> Field:
+        """Of a panel's ``lanes``, how many have sums in memory at once. Dense rows finish one strip before the next."""
+        return lanes if self.sparse else WIDEST_STRIP
 
     @property
     def sums(self) -> tuple[str, ...]:

@@ -9,17 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.gram.base import Gram
+from widemargin.gram.base import Gram, Product
+from widemargin.gram.store import Store
 from widemargin.runtime.arrays import Array, inner
 from widemargin.runtime.jit import jit
-from widemargin.solvers.dual import noise
+from widemargin.solvers.dual import doubt, noise
 from widemargin.solvers.dual.loop import DEVIATIONS
 from widemargin.solvers.optimality import gap_terms, multipliers_of
 from widemargin.solvers.problem import Point, Problem
 
-_OBJECTIVE_ACCURACY = 1e-5  # the share of an objective by which float32 scores may move it
 _SPOT_CHECKS = (64, 1024)  # scores whose true errors stand for the rest's: more, if few leave it in doubt
-_LIKELY_SHARE = 0.01  # of a score's worst-case error: the true one is about a thousandth of it
 _UPDATE_NOISE = 1 / 8  # of a fresh sum's: an update's values are mostly those that the sum had, with the same errors
 
 
@@ -48,6 +47,7 @@ class KeptScores:
         self.errors = np.zeros(problem.rows)
         self.active = np.arange(0)
         self.kernel_values = 0
+        self.store: Store | None = None  # of the values of `gram`
         self._sensitivity = exact.sensitivity()
         self._typical_sensitivity = float(self._sensitivity.mean())
         self._travel = 0.0  # the weighted squares of all the updates
@@ -75,9 +75,14 @@ class KeptScores:
 
     def _add_product(self, rows: Array, columns: Array, weights: Array) -> None:
         if len(rows) and len(columns):
-            self.kernel_values += len(rows) * len(columns)
-            effect, bounds = self.gram.bounded_matvec(rows, columns, weights)
-            _add(rows, effect, bounds, self.scores, self.errors)
+            product = self._product(self.gram, rows, columns, weights)
+            _add(rows, product.values, product.errors, self.scores, self.errors)
+
+    def _product(self, gram: Gram, rows: Array, columns: Array, weights: Array) -> Product:
+        source = self.store if self.store and gram is self.gram else gram
+        product = source.product(rows, columns, weights)
+        self.kernel_values += product.computed
+        return product
 
     def update(self, rows: Array, change: Array, effect: Array | None = None) -> None:
         """Record that the coefficients of ``rows`` moved. Their ``effect`` on the active scores may be known."""
@@ -104,6 +109,15 @@ class KeptScores:
             active.append(rows)
         self.active = np.sort(np.concatenate(active)) if self._shrunk else np.arange(self.problem.rows)
 
+    def begin(self, is_wanted: Array | None) -> None:
+        """Make the first rows active. The support vectors are scored with them, as their values are symmetric."""
+        if is_wanted is None or self._shrunk[0].coefficients.any():
+            self.unshrink(is_wanted)
+            return
+        self.unshrink(is_wanted | (self.problem.by_row(self.beta) != 0))
+        if not is_wanted[self.active].all():
+            self.shrink(is_wanted[self.active])
+
     def _catch_up(self, rows: Array, now: Array, then: Array) -> None:
         change = now - then
         moved = change.nonzero()[0]
@@ -120,6 +134,7 @@ class KeptScores:
     def use_float64(self) -> None:
         """Forget the scores, and with them their errors."""
         self.gram = self.exact
+        self.store = None
         self._travel = 0.0
         was_active = np.zeros(self.problem.rows, np.bool_)
         was_active[self.active] = True
@@ -133,8 +148,7 @@ class KeptScores:
             return np.zeros(0)
         coefficients = self.problem.by_row(self.beta)
         support = coefficients.nonzero()[0]
-        self.kernel_values += len(rows) * len(support)
-        exact = self.exact.matvec(rows, support, coefficients[support])
+        exact = self._product(self.exact, rows, support, coefficients[support]).values
         drift = self.scores[rows] - exact
         self.scores[rows] = exact
         self.errors[rows] = 0
@@ -143,26 +157,10 @@ class KeptScores:
     def verify(self, negligible: float) -> None:
         """Recompute each score that, at its worst, could be one of its group's extremes."""
         self.errors[np.isnan(self.errors)] = np.inf
-        # The extremes are most likely where they seem to be, which halves the rows in doubt. Once those are exact, the
-        # second pass assumes nothing, and seldom finds more.
-        for share in (_LIKELY_SHARE, 1.0):
-            if self.errors.max() > negligible:
-                self.recompute(np.flatnonzero(self._may_be_extreme(share) & (self.errors > negligible)))
-
-    def _may_be_extreme(self, share: float) -> Array:
-        """The rows that could pass an extreme, if that is off by no more than this share of its own bound."""
-        problem = self.problem
-        gradient = problem.gradient(self.scores)
-        errors = np.tile(self.errors, len(gradient) // problem.rows)
-        in_doubt = np.zeros(len(gradient), np.bool_)
-        for group in range(len(problem.sums)):
-            may_rise = (self.beta < problem.upper) & (problem.group == group)
-            may_fall = (self.beta > problem.lower) & (problem.group == group)
-            highest = np.where(may_rise, gradient - share * errors, -np.inf).max()
-            lowest = np.where(may_fall, gradient + share * errors, np.inf).min()
-            in_doubt |= may_rise & (gradient + errors >= highest)
-            in_doubt |= may_fall & (gradient - errors <= lowest)
-        return np.logical_or.reduce(in_doubt.reshape(-1, problem.rows))
+        rows = np.empty(self.problem.rows, np.int64)
+        for share in doubt.SHARES:
+            count = doubt.rows_in_doubt(self.problem, self.beta, self.scores, self.errors, share, negligible, rows)
+            self.recompute(rows[:count])
 
     def sharpen_objectives(self) -> None:
         """Recompute the scores that enter the objectives, if a sample's true errors say that they would move them.
@@ -181,7 +179,7 @@ class KeptScores:
 
     def _sharpen(self, influence: Array, objective: float) -> None:
         """``influence`` is how far a unit of error in each score moves the objective."""
-        allowed = _OBJECTIVE_ACCURACY * abs(objective)
+        allowed = doubt.OBJECTIVE_ACCURACY * abs(objective)
         for count in _SPOT_CHECKS:
             rows = np.flatnonzero((influence != 0) & (self.errors != 0))
             worst = np.abs(influence[rows]) * self.errors[rows]

@@ -8,12 +8,14 @@ choices rest on modelled seconds, as a clock would make fits irreproducible.
 from __future__ import annotations
 
 import math
+import os
 from typing import NamedTuple
 
 import numpy as np
 
 from widemargin.gram.base import Gram
 from widemargin.gram.square import Square, Workspace, add_rows
+from widemargin.gram.store import Store
 from widemargin.runtime.arrays import Array, inner
 from widemargin.runtime.control import Control
 from widemargin.runtime.sizes import Size
@@ -34,6 +36,7 @@ _FEWEST_VARIABLES = 512  # a round's Python costs as much as the steps on this m
 _LONGEST_ROUND = 4e8  # steps times variables: under 0.2 s, which Ctrl-C must wait for
 _FEWEST_TO_SHRINK = 256  # rows
 _KEEP_BLOCK = 0.4  # shrinking discards a block of costly values, so more than this share of rows would keep it
+_MOST_FREE = 0.9  # of a narrow store's columns: with more, too few violators could join the free variables
 _SMALLEST_BLOCK = 256  # variables, whatever the budget: a smaller working set would crawl
 _BLOCK_PADDING = 192  # variables that a layout's padding and a panel's can add
 
@@ -62,7 +65,7 @@ class Rounds(NamedTuple):
     """How the plan wants the rounds run."""
 
     in_float32: bool
-    has_costly_values: bool  # then working sets are smaller, as their blocks are most of the work
+    store_shape: tuple[int, int] | None  # the width and the height of a store, if the values are worth one
 
 
 class _Block(NamedTuple):
@@ -82,7 +85,11 @@ class LocalScores(Record):
         self.beta = start.beta.copy()
         self.kept = KeptScores(gram, gram.rough() if rounds.in_float32 else gram, problem, self.beta, start.known)
         self.steps = 0
-        self._has_costly_values = rounds.has_costly_values
+        self._has_costly_values = rounds.store_shape is not None
+        if start.known and start.known.store and start.known.store.gram.dtype == self.kept.gram.dtype:
+            self.kept.store = start.known.store
+        elif rounds.store_shape:
+            self.kept.store = Store(self.kept.gram, *rounds.store_shape)
         self._diagonal = gram.diagonal()
         self._workspace = Workspace()
         self._chosen = np.arange(0)
@@ -127,6 +134,7 @@ class LocalScores(Record):
 
     def improve(self, violation: float, goal: float, max_steps: float) -> Round:
         self._shrink()
+        self._focus_the_store()
         result = self._pivot(goal, max_steps) if self._should_pivot() else self._smo(violation, goal, max_steps)
         self.steps += result.steps
         if self.problem.largest_unit and self._seconds > self._next_look:  # `_classes_touch` needs every support vector
@@ -141,14 +149,36 @@ class LocalScores(Record):
         most = _KEEP_BLOCK if self._block and self._has_costly_values else selection.WORTH_SHRINKING
         marks = selection.rows_to_keep(self.problem, self.beta, kept.scores, kept.active, self._extremes, most)
         if marks is not None:
-            kept.shrink(marks)
-            is_active = np.zeros(self.problem.rows, np.bool_)
-            is_active[kept.active] = True
-            self._chosen = self._chosen[is_active[self._chosen % self.problem.rows]]
+            self._keep(marks)
 
-    def _capacity(self, bytes_per_value: int) -> int:
-        """The largest working set whose block fits the budget."""
-        side = min(math.isqrt(self.control.limits.budget // bytes_per_value), smo.LARGEST_WORKING_SET)
+    def _keep(self, marks: Array) -> None:
+        self.kept.shrink(marks)
+        is_active = np.zeros(self.problem.rows, np.bool_)
+        is_active[self.kept.active] = True
+        self._chosen = self._chosen[is_active[self._chosen % self.problem.rows]]
+
+    def _focus_the_store(self) -> None:
+        """A store with few columns serves only as many active rows: those that are nearest the boundary."""
+        kept = self.kept
+        if kept.store is None or kept.store.width == self.problem.rows:
+            return
+        if not self.control.options.shrinking or self._free_count() > _MOST_FREE * kept.store.width:
+            kept.store = None
+            return
+        if len(kept.active) > kept.store.width:
+            slacks = selection.slacks(self.problem, self.beta, kept.scores, self._midpoints)
+            self._keep(selection.least(slacks[kept.active], kept.store.width))
+        kept.store.focus(kept.active)
+
+    def _room(self) -> int:
+        """The bytes that are left for a working set's block."""
+        store = self.kept.store
+        return self.control.limits.budget - (store.bytes if store else 0)
+
+    def _capacity(self, bytes_per_value: int, room: int | None = None) -> int:
+        """The largest working set whose block fits in so many bytes, or in the whole budget."""
+        room = self.control.limits.budget if room is None else max(room, 0)
+        side = min(math.isqrt(room // bytes_per_value), smo.LARGEST_WORKING_SET)
         return max(_SMALLEST_BLOCK, side - _BLOCK_PADDING)
 
     def _free_count(self) -> int:
@@ -156,6 +186,9 @@ class LocalScores(Record):
 
     def _sizes(self, variables: int) -> tuple[int, int]:
         """Up to how many active variables are one working set, and the size of one otherwise. Found by trial."""
+        if self.kept.store:
+            height = self.kept.store.height
+            return min(int(os.environ.get("WH", 1536)), height), min(int(os.environ.get("WS", 512)), height)
         if not self._has_costly_values:
             return 2048, 2048 if variables > 12_000 else 1024
         twins = len(self.beta) // self.problem.rows
@@ -171,15 +204,15 @@ class LocalScores(Record):
         if self._block and not (self._block.active is kept.active and self._block.gram is kept.gram):
             self._block = None
         everything = problem.variables_of(kept.active)
-        capacity = self._capacity(kept.gram.dtype.itemsize)
+        capacity = self._capacity(kept.gram.dtype.itemsize, self._room())
         largest_whole, size = self._sizes(len(everything))
         is_whole = self._block is not None or len(everything) <= min(largest_whole, capacity)
         self._chosen = everything if is_whole else self._violators(self._chosen, min(size, capacity))
         chosen = smo.arranged(problem, self._chosen)
         layout = chosen.layout
 
-        square = self._block.square if self._block else kept.gram.square(layout % problem.rows, self._workspace)
-        rows_before = int(square.slots[-1]) if self._block else 0
+        square = self._block.square if self._block else self._square(layout)
+        rows_before = int(square.slots[-1])
         self._block = _Block(kept.active, kept.gram, square) if is_whole else None
         before = self.beta[layout]
         tol = max(goal, violation * (_WHOLE_REDUCTION if is_whole else _REDUCTION))
@@ -195,9 +228,20 @@ class LocalScores(Record):
         gain, self._smo_rate = self._commit(layout, change, seconds, effect)
         return Round(steps, gain)
 
+    def _square(self, layout: Array) -> Square:
+        kept = self.kept
+        rows = np.where(layout < 0, layout.max(), layout) % self.problem.rows  # any row will do as padding
+        if kept.store:
+            square, computed = kept.store.square(rows, self._workspace)
+        else:
+            square = kept.gram.square(rows, self._workspace)
+            computed = kept.gram.values_to_fill(len(rows)) if square.slots[-1] else 0
+        kept.kernel_values += computed
+        return square
+
     def _effect_on_active_rows(self, square: Square, layout: Array, change: Array) -> Array:
         spread = np.zeros(len(layout))
-        add_rows(square, change, spread)
+        add_rows(square, change, spread, spread)
         by_row = np.empty(self.problem.rows)
         by_row[layout[layout >= 0] % self.problem.rows] = spread[layout >= 0]
         return by_row[self.kept.active]
@@ -236,11 +280,13 @@ class LocalScores(Record):
         size = min(self._capacity(_PIVOT_BYTES), max(_FEWEST_VARIABLES, int(_PIVOT_HEADROOM * self._free_count())))
         if len(chosen) > size:
             chosen = self._violators(chosen[problem.is_free(self.beta)[chosen]], size)
+        if len(chosen) > self._capacity(_PIVOT_BYTES, self._room()):
+            kept.store = None
         rows = chosen % problem.rows
         values_before = kept.kernel_values
         if kept.is_rough:
             kept.recompute(np.unique(rows))
-        kept.kernel_values += len(rows) ** 2
+        kept.kernel_values += kept.exact.values_to_fill(len(rows))
         gradient = problem.target[chosen] - kept.scores[rows] - self._midpoints[problem.group[chosen]]
         pivoting = Pivoting(problem, chosen, self.beta, gradient, kept.exact.filled(rows, self._workspace))
         pivoting.run(goal, self._seconds_to_risk(), max_steps, self.control)
@@ -265,7 +311,9 @@ def solve_locally(gram: Gram, problem: Problem, start: Start, rule: Rule, rounds
     scores = LocalScores(gram, problem, start, rounds, control)
     kept = scores.kept
     try:
-        kept.unshrink(start.active if control.options.shrinking else None)
+        if kept.store and start.active is not None:
+            kept.store.focus(np.flatnonzero(start.active)[: kept.store.width])
+        kept.begin(start.active if control.options.shrinking else None)
         status = status_of(optimise(scores, rule)[0])
         if status not in ("converged", "precision_limit"):  # those have just checked every row
             scores.unshrink()
@@ -278,4 +326,5 @@ def solve_locally(gram: Gram, problem: Problem, start: Start, rule: Rule, rounds
     if status == "converged":
         control.progress.report(1.0)
     effort = Effort(scores.steps, kept.kernel_values, tuple(scores.history))
-    return Point(scores.beta, kept.scores, status, effort, kept.errors)
+    store = kept.store if status == "converged" and rule.needs_proof else None  # others are followed by a new store
+    return Point(scores.beta, kept.scores, status, effort, kept.errors, store=store)

@@ -69,7 +69,7 @@ class Pivoting:
             moved = np.count_nonzero(before != self.beta)
             if not moved and not joining:
                 return
-            add_rows(self._square, before - self.beta, self._gradient)
+            add_rows(self._square, before - self.beta, self._gradient, self._gradient)
             self.seconds += _SECONDS_PER_STEP + moved * len(before) * _SECONDS_PER_ENTRY
 
     def _worst_pair(self) -> tuple[float, int, int]:

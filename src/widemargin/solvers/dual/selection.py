@@ -80,3 +80,19 @@ def rows_to_keep(
     marks = np.zeros(len(rows), np.bool_)
     _mark_unsettled(problem, beta, scores, rows, extremes, marks)
     return marks if np.count_nonzero(marks) < most * len(marks) else None
+
+
+def slacks(problem: Problem, beta: Array, scores: Array, midpoints: Array) -> Array:
+    """How far each row's score is from making one of its variables move. It is below zero for a violator."""
+    excess = problem.gradient(scores) - midpoints[problem.group]
+    from_rising = np.where(beta < problem.upper, -excess, np.inf)
+    from_falling = np.where(beta > problem.lower, excess, np.inf)
+    by_variable = np.where(problem.is_free(beta), -np.inf, np.minimum(from_rising, from_falling))
+    return by_variable.reshape(-1, problem.rows).min(axis=0)
+
+
+def least(values: Array, count: int) -> Array:
+    """Mark so many of the least values, and of equal ones the first."""
+    marks = np.zeros(len(values), np.bool_)
+    marks[np.argsort(values, kind="stable")[:count]] = True
+    return marks

@@ -18,17 +18,14 @@ from widemargin.backends.cpu.simd import (
     loop,
     maximum,
     minimum,
-    register_bytes,
     staged,
     where,
 )
-from widemargin.gram.square import Square, compute_row
+from widemargin.gram.square import PADDING, SCANNED_REGISTERS, Square, compute_row
 from widemargin.runtime.arrays import Array, aligned
 from widemargin.runtime.jit import jit
 from widemargin.solvers.problem import Problem
 
-_REGISTERS = 2  # a scan works on this many at once, so that each comparison need not wait for the last
-PADDING = _REGISTERS * register_bytes() // 4
 LARGEST_WORKING_SET = 1 << 14  # a position must fit in the low bits of a float32, and leave enough to rank by
 _ON_BOUND = 1 - 1e-14  # a step this near to a bound goes onto it, or the variable would pass for a free one
 # The rows of the state, which has a column for each place in the layout. The last two hold infinity or zero.
@@ -46,7 +43,7 @@ def _update(
     state: Buffer, start: Value, stop: Value, values: Buffer, rose: Value, fell: Value, step: Value
 ) -> tuple[Value, Value]:
     """Apply a step to the gradient. Return the place and the size of the largest gradient that may rise."""
-    lanes = state.lanes * _REGISTERS
+    lanes = state.lanes * SCANNED_REGISTERS
     stride = state.shape[1]
     width = values.shape[1]
     step = step.to(state.element)
@@ -74,7 +71,7 @@ def _partner(
     A float's bits are nearly its logarithm, so ``drop / sqrt(curvature)`` is ranked without dividing. The
     low bits of the rank give way to the index, so one integer maximum finds both.
     """
-    lanes = state.lanes * _REGISTERS
+    lanes = state.lanes * SCANNED_REGISTERS
     stride = state.shape[1]
     width = values.shape[1]
     top = state[riser]
