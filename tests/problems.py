@@ -51,6 +51,11 @@ def chi_squared(X, Z):
     return np.array([((x - Z) ** 2 / np.where(x + Z > 0, x + Z, 1)).sum(axis=1) for x in X])
 
 
+def cosine(X, Z):
+    X, Z = (A / np.where(A.any(axis=1), np.linalg.norm(A, axis=1), 1)[:, None] for A in (X, Z))
+    return X @ Z.T
+
+
 KERNELS = {
     "linear": (kernels.Linear(), lambda X, Z: X @ Z.T),
     "polynomial": (kernels.Polynomial(3, 0.2, 1), lambda X, Z: (0.2 * X @ Z.T + 1) ** 3),
@@ -58,6 +63,7 @@ KERNELS = {
     "sigmoid": (kernels.Sigmoid(0.1, -0.3), lambda X, Z: np.tanh(0.1 * X @ Z.T - 0.3)),
     "laplacian": (kernels.Laplacian(0.2), lambda X, Z: np.exp(-0.2 * cdist(X, Z, "cityblock"))),
     "chi_squared": (kernels.ChiSquared(0.3), lambda X, Z: np.exp(-0.3 * chi_squared(X, Z))),
+    "cosine": (kernels.Cosine(), cosine),
     "combined": (
         1 + 2 * kernels.Linear() * kernels.RBF(0.1) + kernels.Laplacian(0.2) ** 2,
         lambda X, Z: 1 + 2 * X @ Z.T * rbf(X, Z, 0.1) + np.exp(-0.4 * cdist(X, Z, "cityblock")),

@@ -12,7 +12,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from widemargin.backends.formula import CHI_SQUARED, DOT, MANHATTAN, SQUARED_DISTANCE, Formula, evaluate
+from widemargin.backends.formula import CHI_SQUARED, COSINE, DOT, MANHATTAN, SQUARED_DISTANCE, Formula, evaluate
+from widemargin.backends.lengths import LEAST_SQUARES
 from widemargin.runtime.arrays import Array
 
 Numbers: TypeAlias = Array | float
@@ -24,6 +25,8 @@ TANH_ROUNDINGS = 12.0
 EXP_FLUSHED = {32: -60.0, 64: -600.0}  # below these, exp gives zero: denormal products are slow on some processors
 # Roundings in a primitive besides those of its sum: of the rows, of their norms, and in the arithmetic of one term.
 _OTHER_ROUNDINGS = {MANHATTAN: 8, CHI_SQUARED: 20}
+# In dividing by one length: of the row, half each of its squares and their guard, the root, the quotient and the product.
+_LENGTH_ROUNDINGS = 5
 
 
 class Precision(NamedTuple):
@@ -31,13 +34,14 @@ class Precision(NamedTuple):
     smallest: float  # an operation that underflows is off by at most this
     largest: float
     flushed: float  # the largest result of exp that becomes zero
+    least_squares: float  # of a row that a cosine is computed for, unless it is all zeros
 
     @staticmethod
     @functools.cache
     def of(dtype: np.dtype) -> Precision:
         info = np.finfo(dtype)
         flushed = float(np.exp(EXP_FLUSHED[info.bits] + 1))
-        return Precision(float(info.eps) / 2, float(info.tiny), float(info.max) / 4, flushed)
+        return Precision(float(info.eps) / 2, float(info.tiny), float(info.max) / 4, flushed, LEAST_SQUARES[info.bits])
 
 
 @dataclass(slots=True)
@@ -139,7 +143,17 @@ def _primitive(name: str, x: Lengths, z: Lengths, terms: int, width: int, precis
     gap = np.maximum(np.maximum(x.shortest - z.longest, z.shortest - x.longest), 0.0)
     underflow = width * precision.smallest * (4 + 2 * reach)
     norm_error = width * 2.0**-53  # norms are summed in float64
-    if name == DOT:
+    relative = roundoff
+    low: Numbers
+    high: Numbers
+    absolute: Numbers
+    if name == COSINE:  # the lengths cancel from the dot product's error, so one bound serves rows of any length
+        low = -1.0
+        high = 1.0
+        relative = (2 * _LENGTH_ROUNDINGS + 1) * roundoff + norm_error
+        absolute = (terms + 2) * roundoff * (1 + relative)
+        underflow = 8 * width * precision.smallest / precision.least_squares
+    elif name == DOT:
         low = -product
         high = product
         absolute = (terms + 2) * roundoff * product
@@ -156,7 +170,7 @@ def _primitive(name: str, x: Lengths, z: Lengths, terms: int, width: int, precis
         absolute = ((terms + _OTHER_ROUNDINGS[name]) * roundoff + norm_error) * high
         underflow = width * precision.smallest**0.5  # chi-squared squares each difference
     overflows = reach * reach > precision.largest
-    return Enclosure(low, high, np.where(overflows, np.inf, absolute + underflow), roundoff, precision)
+    return Enclosure(low, high, np.where(overflows, np.inf, absolute + underflow), relative, precision)
 
 
 def enclose(formula: Formula, x: Lengths, z: Lengths, terms: int, width: int, dtype: np.dtype) -> Enclosure:

@@ -19,7 +19,8 @@ DOT = "dot"
 SQUARED_DISTANCE = "squared_distance"
 MANHATTAN = "manhattan"
 CHI_SQUARED = "chi_squared"
-PRIMITIVES = (DOT, SQUARED_DISTANCE, MANHATTAN, CHI_SQUARED)
+COSINE = "cosine"
+PRIMITIVES = (DOT, SQUARED_DISTANCE, MANHATTAN, CHI_SQUARED, COSINE)
 
 
 def _operator(name: str, *, swap: bool = False) -> Callable[[Term, Term | float], Term]:
@@ -84,6 +85,7 @@ class Pair:
     squared_distance = Term((SQUARED_DISTANCE,))
     manhattan = Term((MANHATTAN,))
     chi_squared = Term((CHI_SQUARED,))  # the sum of (x - z)^2 / (x + z)
+    cosine = Term((COSINE,))  # x.z / (|x| |z|), and 0 if either row is all zeros
 
 
 @dataclass(frozen=True)
@@ -109,6 +111,11 @@ class Formula:
     @property
     def primitives(self) -> tuple[str, ...]:
         return primitives_of(self.shape)
+
+    @property
+    def ignores_shifts(self) -> bool:
+        """Whether subtracting one vector from both rows leaves the value as it is."""
+        return set(self.primitives) <= {SQUARED_DISTANCE, MANHATTAN}
 
 
 @functools.cache

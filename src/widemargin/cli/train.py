@@ -54,7 +54,9 @@ _LARGEST_SEED = 2**32 - 1  # NumPy's RandomState takes no more
 @click.option("--task", type=click.Choice(["classification", "regression"]), help="[default: from the target]")
 @click.option("--model", "kind", type=click.Choice(list(_TASKS), case_sensitive=False), help="[default: svc or svr]")
 @click.option(
-    "--kernel", type=click.Choice(["rbf", "linear", "poly", "sigmoid", "laplacian", "chi2"]), help="[default: rbf]"
+    "--kernel",
+    type=click.Choice(["rbf", "linear", "poly", "sigmoid", "laplacian", "chi2", "cosine"]),
+    help="[default: rbf]",
 )
 @click.option("-C", "--C", "C", type=float, help="The cost of slack; inf for a hard margin.")
 @click.option("--gamma", type=parse_value, metavar="FLOAT", help="The kernel's width, or 'scale' or 'auto'.")

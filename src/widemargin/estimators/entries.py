@@ -9,8 +9,8 @@ SHARED: Entries = {
     "C": ("float", "The cost of each unit of loss, against half the squared norm of the weights."),
     "kernel": (
         "str, Kernel or callable",
-        '"linear", "poly", "rbf", "sigmoid", "laplacian", "chi2" or "precomputed"; a kernel from `widemargin.kernels`; '
-        "or a function that returns the values between two sets of rows.",
+        '"linear", "poly", "rbf", "sigmoid", "laplacian", "chi2", "cosine" or "precomputed"; a kernel from '
+        "`widemargin.kernels`; or a function that returns the values between two sets of rows.",
     ),
     "degree": ("int", 'The power of the "poly" kernel.'),
     "gamma": (

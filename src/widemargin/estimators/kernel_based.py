@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 
 NAMED_KERNELS: dict[str, Callable[[float, int, float], kernels.Kernel]] = {
     "linear": lambda gamma, degree, coef0: kernels.Linear(),
+    "cosine": lambda gamma, degree, coef0: kernels.Cosine(),
     "poly": lambda gamma, degree, coef0: kernels.Polynomial(degree, gamma, coef0),
     "rbf": lambda gamma, degree, coef0: kernels.RBF(gamma),
     "sigmoid": lambda gamma, degree, coef0: kernels.Sigmoid(gamma, coef0),
@@ -196,7 +197,7 @@ class KernelEstimator(Estimator[KernelModel[Meaning]]):
         return NAMED_KERNELS[self.kernel](self._chosen_gamma(rows, distinct), int(self.degree), self.coef0)
 
     def _chosen_gamma(self, rows: TrainingRows, distinct: Distinct) -> float:
-        if self.gamma == "scale" and self.kernel != "linear":
+        if self.gamma == "scale" and self.kernel not in ("linear", "cosine"):
             return rows.scaled_gamma(distinct)
         return float(self.gamma) if isinstance(self.gamma, Real) else 1 / rows.shape[1]
 

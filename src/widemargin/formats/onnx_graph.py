@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.backends.formula import CHI_SQUARED, DOT, MANHATTAN, evaluate
+from widemargin.backends.formula import CHI_SQUARED, COSINE, DOT, MANHATTAN, evaluate
+from widemargin.backends.lengths import inverse_length, inverse_lengths
 from widemargin.columns.model import DataModel
 from widemargin.estimators.base import Estimator
 from widemargin.estimators.voting import VotingSVM
@@ -111,6 +112,8 @@ def _primitive(graph: Graph, name: str, X: Node, expansion: TiledExpansion, mode
     centres = model.centres
     if name == DOT:
         return X @ centres.T
+    if name == COSINE:
+        return (X @ centres.T) * inverse_length(graph.sum(X * X, 1, keep=True), graph) * inverse_lengths(centres)
     if name not in (MANHATTAN, CHI_SQUARED) and not expansion.pairwise.tiling.direct:
         origin = expansion.pairwise.layout.origin
         if origin is not None:

@@ -1,7 +1,7 @@
 """Kernels as objects: build them, combine them, see their feature maps and check them."""
 
 from widemargin.kernels.base import Constant, Kernel, Power, Product, Sum
-from widemargin.kernels.builtin import RBF, ChiSquared, Laplacian, Linear, Polynomial, Sigmoid
+from widemargin.kernels.builtin import RBF, ChiSquared, Cosine, Laplacian, Linear, Polynomial, Sigmoid
 from widemargin.kernels.features import FeatureMap
 from widemargin.kernels.validity import KernelCheck, check_kernel
 
@@ -9,6 +9,7 @@ __all__ = [
     "RBF",
     "ChiSquared",
     "Constant",
+    "Cosine",
     "FeatureMap",
     "Kernel",
     "KernelCheck",

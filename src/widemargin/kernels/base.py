@@ -69,6 +69,7 @@ class Kernel(BaseEstimator, ABC):
         ----------
         pair : Pair
             Has four sums over the features: ``dot``, ``squared_distance``, ``manhattan`` and ``chi_squared``.
+            It also has ``cosine``, which is ``dot`` over the two rows' lengths, or 0 if either is 0.
             They allow ``+``, ``-``, ``*``, ``/``, whole powers, ``.exp()``, ``.tanh()`` and ``.sqrt()``.
 
         Returns

@@ -28,6 +28,22 @@ class Linear(Kernel):
         return pair.dot
 
 
+class Cosine(Kernel):
+    """The cosine of the angle between two rows, ``x.z / (|x| |z|)``, and 0 if either is all zeros.
+
+    It is the linear kernel on rows of unit length, which suits text and embeddings.
+
+    Examples
+    --------
+    >>> from widemargin.kernels import Cosine
+    >>> Cosine()([[3.0, 4.0]], [[10.0, 0.0], [0.0, 0.0]]).round(4)
+    array([[0.6, 0. ]])
+    """
+
+    def formula(self, pair: Pair) -> Term:
+        return pair.cosine
+
+
 class Polynomial(Kernel):
     """The polynomial kernel, ``(gamma x.z + coef0) ** degree``.
 

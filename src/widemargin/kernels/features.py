@@ -17,7 +17,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from widemargin.backends.cpu.pairwise import require_finite
-from widemargin.backends.formula import DOT, evaluate
+from widemargin.backends.formula import COSINE, DOT, evaluate
 from widemargin.runtime.arrays import FLOAT64, Array, UserData
 from widemargin.runtime.memory import require_room
 
@@ -41,6 +41,11 @@ class Features(np.ndarray):
 def _series(kernel: Kernel) -> Array:
     """The coefficient of each power of ``x.z``."""
     formula = kernel.traced()
+    if COSINE in formula.primitives:
+        raise ValueError(
+            f"{kernel!r} is not a polynomial in x.z. Divide each row by its length, for example with Normalizer, and "
+            "use Linear in place of Cosine."
+        )
     polynomials_only = SimpleNamespace(power=lambda base, exponent: math.prod([base] * exponent))
     try:
         series = evaluate(formula.shape, {DOT: Polynomial([0, 1])}, formula.numbers, polynomials_only)

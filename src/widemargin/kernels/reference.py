@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from widemargin.backends.formula import Pair
+from widemargin.backends.lengths import inverse_lengths
 from widemargin.kernels.base import Kernel
 from widemargin.runtime.arrays import Array, Matrix
 from widemargin.runtime.matrices import in_columns
@@ -38,11 +39,12 @@ class _Pairs:
     """The primitives between one row ``x`` and many, each summed feature by feature."""
 
     def __init__(self, x: Matrix, Z: Matrix) -> None:
-        x = x.astype(np.float64)
-        Z = Z.astype(np.float64)
-        if sp.issparse(x) or sp.issparse(Z):
-            x = sp.csr_array(x).sorted_indices()
-            Z = sp.csr_array(Z)
+        """Both are dense, or both are CSR with sorted indices."""
+        x = x.astype(np.float64, copy=False)
+        Z = Z.astype(np.float64, copy=False)
+        self._whole = x, Z
+        self._nudge = 0.0
+        if sp.issparse(Z):
             # Where x is zero, each distance adds only the size of z's own entry.
             rest = np.where(np.isin(Z.indices, x.indices), 0.0, Z.data)
             self._rest = sp.csr_array((rest, Z.indices, Z.indptr), Z.shape)
@@ -52,7 +54,24 @@ class _Pairs:
             self._rest = np.zeros((len(Z), 0))
             self._x = x[0]
             self._Z = Z
-        self.dot = (self._Z @ self._x).view(_Values)
+
+    @property
+    def dot(self) -> _Values:
+        nudge = self._nudge and self._nudge * (np.abs(self._Z) @ np.abs(self._x))
+        return (self._dot + nudge).view(_Values)
+
+    @property
+    def cosine(self) -> _Values:
+        return (self._cosine + self._nudge).view(_Values)
+
+    @functools.cached_property
+    def _dot(self) -> Array:
+        return self._Z @ self._x
+
+    @functools.cached_property
+    def _cosine(self) -> Array:
+        x, Z = self._whole
+        return self._dot * inverse_lengths(x) * inverse_lengths(Z)
 
     @functools.cached_property
     def squared_distance(self) -> _Values:
@@ -69,11 +88,15 @@ class _Pairs:
         return (terms.sum(axis=1) + self._rest.sum(axis=1)).view(_Values)
 
     def nudge_dot(self) -> None:
-        self.dot = self.dot + _DOT_SLACK * (np.abs(self._Z) @ np.abs(self._x))
+        self._nudge = _DOT_SLACK
 
 
 def reference_values(kernel: Kernel, x: Matrix, Z: Matrix) -> tuple[Array, Array]:
     """The values between the one row of ``x`` and each of ``Z``, and how far a correct result may be from each."""
+    if sp.issparse(Z):
+        x = sp.csr_array(x).sorted_indices()
+    elif sp.issparse(x):
+        x = x.toarray()
     values = np.empty(Z.shape[0])
     nudged = np.empty(Z.shape[0])
     step = 1 + _BLOCK_ENTRIES // (1 + max(x.size, Z.size // Z.shape[0]))

@@ -15,7 +15,7 @@ from widemargin.backends.formula import Formula
 from widemargin.estimators.base import Estimator
 from widemargin.estimators.kernel_svm import KernelSVM
 from widemargin.estimators.voting import VotingSVM
-from widemargin.kernels import RBF, ChiSquared, Kernel, Laplacian, Linear
+from widemargin.kernels import RBF, ChiSquared, Cosine, Kernel, Laplacian, Linear
 from widemargin.kernels.builtin import is_linear
 from widemargin.runtime.arrays import Array
 from widemargin.search.folds import Fold, Rows, Side
@@ -154,8 +154,8 @@ def _ignores_its_start(model: Estimator) -> bool:
         return False
     if model.kernel == "poly":
         return getattr(model, "coef0", 0) >= 0
-    is_convex_by_name = model.kernel in ("linear", "rbf", "laplacian", "chi2")
-    return is_convex_by_name or type(model.kernel) in (Linear, RBF, Laplacian, ChiSquared)
+    is_convex_by_name = model.kernel in ("linear", "rbf", "laplacian", "chi2", "cosine")
+    return is_convex_by_name or type(model.kernel) in (Linear, RBF, Laplacian, ChiSquared, Cosine)
 
 
 def _can_take_kernel_values(model: KernelSVM) -> bool:

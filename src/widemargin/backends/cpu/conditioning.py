@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from widemargin.backends.enclosure import Lengths, enclose
-from widemargin.backends.formula import DOT, SQUARED_DISTANCE, Formula, evaluate
+from widemargin.backends.formula import COSINE, DOT, SQUARED_DISTANCE, Formula, evaluate
 from widemargin.runtime.arrays import FLOAT64, Array
 from widemargin.runtime.threads import in_turn
 
@@ -44,7 +44,7 @@ class Conditioning(NamedTuple):
 
     def cancels(self, formula: Formula) -> bool:
         """Whether a distance that is taken from the two rows' norms could lose too many digits, even in float64."""
-        if set(formula.primitives) <= {DOT}:
+        if set(formula.primitives) <= {DOT, COSINE}:
             return False
         lengths = Lengths(0.0, np.sqrt(self.largest_squares), self.largest_magnitudes)
         values = enclose(formula, lengths, lengths, 1, 1, FLOAT64)
@@ -73,16 +73,18 @@ def _nudged(formula: Formula, norms: Array, direct: bool) -> tuple[Array, Array]
     squares, magnitudes = norms.T.astype(FLOAT64)
     numbers = np.array(formula.numbers)
 
-    def value(dot: Array, distance: float) -> Array:
+    def value(cosine: float, distance: float) -> Array:
         sums = dict.fromkeys(formula.primitives, distance * magnitudes)
-        sums[DOT] = dot
+        sums[DOT] = cosine * squares
+        if COSINE in sums:
+            sums[COSINE] = cosine * np.where(squares == 0, 0.0, squares / squares)  # NaN if they overflow
         sums[SQUARED_DISTANCE] = distance * squares
         return evaluate(formula.shape, sums, numbers, np)
 
-    diagonal = value(squares, 0.0)
+    diagonal = value(1.0, 0.0)
     apart = 0.0 if direct else 2 * _NUDGE
-    change = np.abs(value(squares * (1 + _NUDGE), apart) - diagonal)
-    if DOT in formula.primitives:  # a saturating kernel is steepest at zero
-        at_zero = np.abs(value(squares * _NUDGE, 0.0) - value(0.0 * squares, 0.0))
+    change = np.abs(value(1 + _NUDGE, apart) - diagonal)
+    if DOT in formula.primitives or COSINE in formula.primitives:  # a saturating kernel is steepest at zero
+        at_zero = np.abs(value(_NUDGE, 0.0) - value(0.0, 0.0))
         change = np.maximum(change, np.where(np.isfinite(at_zero), at_zero, 0.0))
     return diagonal, change

@@ -11,6 +11,7 @@ import scipy.sparse as sp
 from widemargin.backends.cpu import packing
 from widemargin.backends.cpu.sums import DENSE_BAND
 from widemargin.backends.cpu.tiles import Rows
+from widemargin.backends.lengths import too_short
 from widemargin.runtime.arrays import Array, Matrix, aligned, frozen
 from widemargin.runtime.matrices import column_counts, in_columns, is_hollow, minus, stacked
 from widemargin.runtime.threads import in_slices, in_turn
@@ -110,6 +111,7 @@ class Layout:
     entries : in a typical row of a sparse layout, and at least 1.
     known : if the matrix is too wide for a table of its columns, those in use, sorted, and then the width, which
         stands for all others.
+    divides_by_lengths : whether a row that is too short for that gets infinite norms. See `lengths.too_short`.
     """
 
     head: int
@@ -121,6 +123,7 @@ class Layout:
     bands: int = 1
     entries: float = 1.0
     known: Array | None = None
+    divides_by_lengths: bool = False
 
     @classmethod
     def choose(cls, X: Matrix, chosen: Array, *, centre: bool) -> Layout:
@@ -210,10 +213,14 @@ class Layout:
     def rows(self, X: Matrix, chosen: Array, dtype: np.dtype) -> Rows:
         """Copy ``X[chosen]``, dense or sparse, into this layout."""
         if self.places is not None:
-            return self._from_sparse(X, chosen, dtype, self.places)
-        if sp.issparse(X):
-            return self._from_dense(_as_dense(X, chosen), np.arange(len(chosen)), dtype)
-        return self._from_dense(X, chosen, dtype)
+            rows = self._from_sparse(X, chosen, dtype, self.places)
+        elif sp.issparse(X):
+            rows = self._from_dense(_as_dense(X, chosen), np.arange(len(chosen)), dtype)
+        else:
+            rows = self._from_dense(X, chosen, dtype)
+        if self.divides_by_lengths:
+            rows.norms[too_short(rows.norms[:, 0], X, chosen)] = np.inf
+        return rows
 
     def _from_dense(self, X: Array, chosen: Array, dtype: np.dtype) -> Rows:
         X = frozen(X)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from dataclasses import replace
 
 import numpy as np
 import scipy.sparse as sp
@@ -15,7 +16,7 @@ from widemargin.backends.cpu.layout import Layout
 from widemargin.backends.cpu.simd import register_bytes
 from widemargin.backends.cpu.sums import SKEW
 from widemargin.backends.cpu.tiles import CHUNK, Multiply, MultiplyBothWays, Panel, Rows, Store, Tiling, compiled_sweep
-from widemargin.backends.formula import CHI_SQUARED, DOT, Formula
+from widemargin.backends.formula import CHI_SQUARED, COSINE, Formula
 from widemargin.runtime.arrays import FLOAT32, FLOAT64, Array, Matrix, aligned
 from widemargin.runtime.threads import checkpoint, in_slices, in_turn
 
@@ -42,7 +43,7 @@ class Pairwise:
         self.chosen = chosen
         if CHI_SQUARED in formula.primitives:
             require_non_negative(X)
-        ignores_shifts = not {DOT, CHI_SQUARED} & set(formula.primitives)
+        ignores_shifts = formula.ignores_shifts
         self._arrange(Layout.choose(X, chosen, centre=ignores_shifts))
         if rough_first:
             self._assess(FLOAT32)
@@ -60,7 +61,7 @@ class Pairwise:
         require_finite(self.sensitivity)
 
     def _arrange(self, layout: Layout, *, direct: bool = False) -> None:
-        self.layout = layout
+        self.layout = replace(layout, divides_by_lengths=True) if COSINE in self.formula.primitives else layout
         self.tiling = Tiling(self.formula.shape, layout.sparse, layout.carried, direct)
         self._rows: dict[np.dtype, Rows] = {}
 

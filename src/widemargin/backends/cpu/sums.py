@@ -108,7 +108,12 @@ class Sums(ABC):
 
     def norms(self, kind: int, row: Value, lane: Value) -> Value:
         """The row's norm plus that of each lane of a strip."""
-        return self.panel.norms.load(self.lanes * kind + lane, self.width) + self.rows.norms[row * 2 + kind]
+        ours, theirs = self.own_norms(kind, row, lane)
+        return theirs + ours
+
+    def own_norms(self, kind: int, row: Value, lane: Value) -> tuple[Value, Value]:
+        """The row's norm, and that of each lane of a strip."""
+        return self.rows.norms[row * 2 + kind], self.panel.norms.load(self.lanes * kind + lane, self.width)
 
     def _strip(self, lane: Value, column: Value) -> Value:
         return self.panel.values.load(lane * self.rows.head + column * self.width, self.width)

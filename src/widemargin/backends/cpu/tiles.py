@@ -28,7 +28,8 @@ from widemargin.backends.cpu.simd import (
     staged,
 )
 from widemargin.backends.cpu.sums import SQUARES, Chunk, DenseSums, MergedSums, SparseSums, Sums, each_run
-from widemargin.backends.formula import DOT, SQUARED_DISTANCE, Tree, evaluate, primitives_of
+from widemargin.backends.formula import COSINE, DOT, SQUARED_DISTANCE, Tree, evaluate, primitives_of
+from widemargin.backends.lengths import inverse_length
 from widemargin.runtime.jit import jit
 
 CHUNK = 192  # streamed rows that reuse a strip while it is in the cache
@@ -93,10 +94,8 @@ class Tiling(NamedTuple):
 
 @functools.cache
 def _sums_of(shape: Tree, direct: bool) -> tuple[str, ...]:
-    names = primitives_of(shape)
-    if direct:
-        return names
-    return tuple(dict.fromkeys(DOT if name == SQUARED_DISTANCE else name for name in names))
+    from_dot = {COSINE} if direct else {COSINE, SQUARED_DISTANCE}
+    return tuple(dict.fromkeys(DOT if name in from_dot else name for name in primitives_of(shape)))
 
 
 def _kind_of_sums(tiling: Tiling) -> type[Sums]:
@@ -157,6 +156,11 @@ class _Sweep(ABC):
         if SQUARED_DISTANCE in primitives_of(tiling.shape) and not tiling.direct:
             squares = self.sums.norms(SQUARES, row, lane)
             primitives[SQUARED_DISTANCE] = maximum(primitives[DOT].apply("fmuladd", -2.0, squares), 0.0)
+        if COSINE in primitives_of(tiling.shape):
+            ours, theirs = (
+                inverse_length(own, vectormath, own.bits) for own in self.sums.own_norms(SQUARES, row, lane)
+            )
+            primitives[COSINE] = primitives[DOT] * ours * theirs
         return evaluate(tiling.shape, primitives, self.numbers, vectormath).spread(self.sums.width)
 
 

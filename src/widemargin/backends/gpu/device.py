@@ -13,7 +13,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from widemargin.backends.cpu.pairwise import Pairwise, require_non_negative
-from widemargin.backends.formula import CHI_SQUARED, DOT, MANHATTAN, SQUARED_DISTANCE, evaluate
+from widemargin.backends.formula import CHI_SQUARED, COSINE, DOT, MANHATTAN, SQUARED_DISTANCE, evaluate
+from widemargin.backends.lengths import inverse_length, too_short
 from widemargin.errors import import_extra
 from widemargin.runtime.arrays import FLOAT64, Array, Matrix, UserData
 from widemargin.runtime.matrices import minus
@@ -137,7 +138,10 @@ class DevicePairwise:
         if origin is not None:
             X = minus(X, origin)
         values = X.astype(self.dtype, copy=False)
-        return DeviceRows(self.device.put(values), self.device.put(np.einsum("ij,ij->i", values, values)))
+        squares = np.einsum("ij,ij->i", values, values)
+        if self.pairwise.layout.divides_by_lengths:
+            squares[too_short(squares, X, np.arange(len(X)))] = np.inf
+        return DeviceRows(self.device.put(values), self.device.put(squares))
 
     def take(self, which: Array) -> DeviceRows:
         with self.device.current():
@@ -159,6 +163,9 @@ class DevicePairwise:
                 sums[name] = sum(_term(xp, name, left.values[:, j : j + 1], right.values[:, j]) for j in columns)
             elif name == SQUARED_DISTANCE:
                 sums[name] = xp.abs(left.squares[:, None] + right.squares - 2 * sums[DOT])
+            elif name == COSINE:
+                ours, theirs = (inverse_length(rows.squares, xp, 8 * self.dtype.itemsize) for rows in (left, right))
+                sums[name] = sums[DOT] * ours[:, None] * theirs
         numbers = self.device.put(np.array(formula.numbers, self.dtype))
         values = evaluate(formula.shape, sums, numbers, self._math)
         return xp.broadcast_to(values, (left.values.shape[0], right.values.shape[0]))
