@@ -41,7 +41,10 @@ SHARED: Entries = {
     "n_iter_": ("int", "The solver's steps."),
     "kernel_": ('Kernel, callable or "precomputed"', "The kernel, with ``gamma`` worked out."),
     "support_": ("ndarray of shape (n_support,)", "The numbers of the training rows that the model keeps."),
-    "support_vectors_": ("ndarray or sparse matrix of shape (n_support, n_features)", "Those rows."),
+    "support_vectors_": (
+        "ndarray or sparse matrix of shape (n_support, n_features)",
+        "Those rows, in float64 even if the model holds them in float32.",
+    ),
     "dual_coef_": ("ndarray of shape (n_scores, n_support)", "The weight of each of those rows in each score."),
     "intercept_": ("ndarray of shape (n_scores,)", "The constant term of each score."),
     "coef_": ("ndarray of shape (n_scores, n_features)", "Only for the linear kernel: the weights of the features."),

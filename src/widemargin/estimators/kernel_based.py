@@ -30,7 +30,7 @@ from widemargin.models.kernel_model import Finish, KernelModel, Meaning
 from widemargin.models.outputs import Outputs, Values
 from widemargin.models.planes import Planes
 from widemargin.runtime.arrays import Array, Matrix, UserData, frozen
-from widemargin.runtime.matrices import MATRIX_FORMAT, canonical, row_count
+from widemargin.runtime.matrices import MATRIX_FORMAT, canonical, in_float64, row_count
 
 if TYPE_CHECKING:
     from sklearn.utils import Tags
@@ -83,7 +83,7 @@ class KernelEstimator(Estimator[KernelModel[Meaning]]):
 
     kernel_ = View[KernelModel[Outputs], AnyKernel](lambda model: model.kernel)
     support_ = View[KernelModel[Outputs], Array](lambda model: model.rows.astype(np.int32))
-    support_vectors_ = View[KernelModel[Outputs], Matrix](lambda model: model.centres)
+    support_vectors_ = View[KernelModel[Outputs], Matrix](lambda model: model.centres, in_float64)
     dual_coef_ = View[KernelModel[Outputs], Matrix](lambda model: model.weights.T)
     intercept_ = View[KernelModel[Outputs], Array](lambda model: model.intercepts)
     shape_fit_ = View[KernelModel[Outputs], tuple[int, ...]](lambda model: model.training_shape)
@@ -115,7 +115,7 @@ class KernelEstimator(Estimator[KernelModel[Meaning]]):
         centres = attributes["support_vectors_"]
         if isinstance(kernel, kernels.Kernel):
             kernel = copy.deepcopy(kernel)
-            centres = float_rows(centres)
+            centres = float_rows(centres, keep_float32=True)
         elif isinstance(centres, np.ndarray) or sp.issparse(centres):
             centres = centres.copy()
         # The planes were a more exact sum of the dual coefficients and support vectors that were fitted.

@@ -25,10 +25,14 @@ _LARGEST_KEPT = 1 << 16  # entries: comparing a larger copy would slow each pred
 
 
 class View(Generic[Model, Value]):
-    """``read(model)`` may raise AttributeError, if that model has no such attribute."""
+    """``read(model)`` may raise AttributeError, if that model has no such attribute.
 
-    def __init__(self, read: Callable[[Model], Value]) -> None:
+    ``convert`` gives what was read the type that callers expect. It returns either its argument or an equal copy.
+    """
+
+    def __init__(self, read: Callable[[Model], Value], convert: Callable[[Value], Value] | None = None) -> None:
         self.read = read
+        self._convert = convert
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
@@ -43,7 +47,9 @@ class View(Generic[Model, Value]):
         state = vars(estimator)
         if "_model" not in state:
             raise AttributeError(f"{owner.__name__!r} object has no attribute {self._name!r}")
-        return state.setdefault(self._name, _editable(self.read(state["_model"])))
+        own = self.read(state["_model"])
+        shown = own if self._convert is None else self._convert(own)
+        return state.setdefault(self._name, _editable(own) if shown is own else shown)
 
     def shows(self, model: Model, value: UserData) -> bool:
         try:
@@ -109,11 +115,12 @@ def floats(value: UserData) -> Array:
     return np.array(dense(value), np.float64, order="C")
 
 
-def float_rows(value: UserData) -> Matrix:
+def float_rows(value: UserData, *, keep_float32: bool = False) -> Matrix:
     """The same for one that may stay sparse."""
+    dtype = np.float32 if keep_float32 and getattr(value, "dtype", None) == np.float32 else np.float64
     if not sp.issparse(value):
-        return floats(value)
-    rows = value.tocsr().astype(np.float64, copy=True)
+        return np.array(value, dtype, order="C")
+    rows = value.tocsr().astype(dtype, copy=True)
     rows.check_format()
     rows.sum_duplicates()
     return rows

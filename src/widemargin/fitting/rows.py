@@ -65,7 +65,7 @@ class _Table(TrainingRows):
         return tuple(map(int, self.X.shape))
 
     def centres(self, rows: Array) -> Matrix:
-        return self.X[rows].astype(np.float64, copy=False)
+        return self.X[rows]
 
 
 class KernelValues(_Table):

@@ -21,7 +21,7 @@ from widemargin.models.linear_model import LinearModel
 from widemargin.models.outputs import ClassScores, Novelty, Outputs, Values, Votes
 from widemargin.models.voting import class_pairs
 from widemargin.runtime.arrays import Array
-from widemargin.runtime.matrices import minus
+from widemargin.runtime.matrices import in_float64, minus
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -109,7 +109,7 @@ def _scores(graph: Graph, model: KernelModel[Outputs] | LinearModel[Values | Cla
 
 
 def _primitive(graph: Graph, name: str, X: Node, expansion: TiledExpansion, model: KernelModel[Outputs]) -> Node:
-    centres = model.centres
+    centres = in_float64(model.centres)
     if name == DOT:
         return X @ centres.T
     if name == COSINE:

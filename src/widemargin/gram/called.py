@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 from widemargin.gram.base import Gram, by_blocks
 from widemargin.runtime.arrays import Array, Matrix
-from widemargin.runtime.matrices import row_count, take_rows
+from widemargin.runtime.matrices import in_float64, row_count, take_rows
 
 KernelFunction: TypeAlias = Callable[[Matrix, Matrix], Matrix]  # from two sets of rows to the values between them
 
@@ -22,7 +22,7 @@ _one_call_at_a_time = threading.RLock()
 
 def call_kernel(function: KernelFunction, left: Matrix, right: Matrix, shape: tuple[int, int]) -> Array:
     with _one_call_at_a_time:
-        values = function(left, right)
+        values = function(in_float64(left), in_float64(right))
     values = np.asarray(values.toarray() if sp.issparse(values) else values, dtype=np.float64)
     if values.shape != shape:
         raise ValueError(

@@ -33,10 +33,11 @@ def far_offsets(X: Matrix) -> Array | None:
     else:
         low = sample.min(axis=0)
         high = sample.max(axis=0)
+    low, high = low.astype(np.float64), high.astype(np.float64)  # so that float32 rows get the same answer
     spread = high / 2 - low / 2  # halved first, so that it cannot overflow
     far = np.abs(low) / _FAR > spread
     far &= (high > low) | (np.abs(low) > _FAR)  # a small constant does no harm
-    return np.where(far, low, 0.0).astype(np.float64) if far.any() else None
+    return np.where(far, low, 0.0) if far.any() else None
 
 
 def cheapest_design(X: Matrix, *, may_shift: bool) -> tuple[Design, Array | None]:

@@ -9,6 +9,7 @@ import numpy as np
 from widemargin.kernels.base import Kernel
 from widemargin.kernels.reference import reference_values
 from widemargin.runtime.arrays import Array, Matrix
+from widemargin.runtime.matrices import in_float64, row_bands
 
 _SAMPLE_ROWS = 12  # each is checked against every centre
 
@@ -25,7 +26,8 @@ def audit(
 
     ``values_of(rows)`` should be ``kernel(X[rows], centres)``, and ``sums_of(rows)`` that times ``weights``.
     """
-    largest = np.argmax(abs(X).sum(axis=1))  # where rounding does most harm
+    sizes = np.concatenate([np.ravel(abs(in_float64(X[part])).sum(axis=1)) for part in row_bands(X)])
+    largest = np.argmax(sizes)  # where rounding does most harm
     rows = np.unique(np.append(np.linspace(0, X.shape[0] - 1, _SAMPLE_ROWS).astype(np.int64), largest))
     for row, values, sums in zip(rows, values_of(rows), sums_of(rows), strict=True):
         with np.errstate(all="ignore"):

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import fields
 from typing import TYPE_CHECKING
 
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.runtime.arrays import Matrix, frozen
+from widemargin.runtime.arrays import Array, Matrix, frozen
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
 
 Shape = tuple[int | None, ...]  # None allows any length
+
+_FEW_ENTRIES = 1 << 15  # up to here, flags stay in the cache and take the fewest calls
 
 
 def require(condition: object, fault: str) -> None:
@@ -21,16 +24,27 @@ def require(condition: object, fault: str) -> None:
         raise ValueError(fault)
 
 
-def require_array(name: str, array: Matrix, dtype: type, shape: Shape, *, may_be_sparse: bool = False) -> None:
-    """Require this type and shape, and only finite numbers."""
+def are_finite(values: Array) -> bool:
+    """A large array is summed, which needs no array of flags. Only a sum that overflows leaves the question open."""
+    if values.size > _FEW_ENTRIES and values.flags.c_contiguous:
+        with np.errstate(over="ignore", invalid="ignore"):
+            if math.isfinite(np.einsum("i->", values.ravel())):
+                return True
+    return bool(np.isfinite(values).all())
+
+
+def require_array(
+    name: str, array: Matrix, dtype: type | tuple[type, ...], shape: Shape, *, may_be_sparse: bool = False
+) -> None:
+    """Require this type, or one of these, and this shape, and only finite numbers."""
     is_sparse = may_be_sparse and sp.issparse(array) and array.format == "csr"
     require(is_sparse or isinstance(array, np.ndarray), f"the {name} are not an array")
-    if array.dtype != dtype:
+    if array.dtype not in (dtype if isinstance(dtype, tuple) else (dtype,)):
         raise ValueError(f"the {name} have the type {array.dtype}")
     if array.ndim != len(shape) or any(size not in (None, own) for own, size in zip(array.shape, shape, strict=True)):
         raise ValueError(f"its shapes disagree: the {name} have the shape {array.shape}, and should have {shape}")
-    if dtype is np.float64:
-        require(np.isfinite(array.data if is_sparse else array).all(), f"the {name} are not finite")
+    if array.dtype.kind == "f":
+        require(are_finite(array.data if is_sparse else array), f"the {name} are not finite")
 
 
 def is_count(value: object) -> bool:

@@ -23,7 +23,7 @@ from widemargin.models.planes import Planes, without_empty_columns
 from widemargin.models.screen import Screen
 from widemargin.models.voting import class_pairs, pair_scores
 from widemargin.runtime.arrays import Array, Matrix
-from widemargin.runtime.matrices import MOST_FEATURES, minus, row_count, with_width
+from widemargin.runtime.matrices import MOST_FEATURES, minus, row_bands, row_count, with_width
 
 Meaning = TypeVar("Meaning", bound=Outputs, covariant=True)
 Finish = Callable[[Array], Array]
@@ -38,7 +38,8 @@ class KernelModel(Immutable, Generic[Meaning]):
 
     outputs: Meaning
     kernel: AnyKernel
-    centres: Matrix  # the support vectors: any objects for a kernel function, and empty for a precomputed kernel
+    # The support vectors, in the training rows' own type: any objects for a function, and empty if precomputed.
+    centres: Matrix
     weights: Array  # [centre, score], or for `Votes` [centre, other class]
     intercepts: Array
     rows: Array  # each centre's number among the training rows
@@ -71,7 +72,8 @@ class KernelModel(Immutable, Generic[Meaning]):
         if isinstance(self.kernel, Kernel):
             self.kernel.traced()  # which checks its parameters
             require(self.width, "the number of features is missing")
-            require_array("support vectors", self.centres, np.float64, (count, self.width), may_be_sparse=True)
+            floats = np.float64, np.float32
+            require_array("support vectors", self.centres, floats, (count, self.width), may_be_sparse=True)
         elif callable(self.kernel):
             require(row_count(self.centres) == count, "its shapes disagree: the support vectors are miscounted")
         else:
@@ -102,7 +104,9 @@ class KernelModel(Immutable, Generic[Meaning]):
             return False
         if self.kernel == PRECOMPUTED or self.width is None or not len(self.rows):
             return True
-        return getattr(X, "shape", ())[1:] == (self.width,) and not abs(X[self.rows] - self.centres).sum()
+        if getattr(X, "shape", ())[1:] != (self.width,):
+            return False
+        return not any(abs(X[self.rows[part]] - self.centres[part]).sum() for part in row_bands(self.centres))
 
     def weights_by_row(self, count: int) -> Array:
         """The weights of all ``count`` training rows."""
@@ -135,9 +139,20 @@ class KernelModel(Immutable, Generic[Meaning]):
         weights = self.weights_by_score()
         centres, columns = without_empty_columns(self.centres)
         has_zero_sums = np.abs(weights.sum(axis=1)).max() <= _ZERO_SUM * np.abs(self.weights).max(initial=0)
-        if self.origin is not None and has_zero_sums:
-            centres = minus(centres, self.origin.in_columns(columns)[0])
-        return Planes(weights @ centres, self.width, columns)
+        origin = self.origin.in_columns(columns)[0] if self.origin is not None and has_zero_sums else None
+
+        def summed(own_weights: Matrix, own: Matrix) -> Matrix:
+            return own_weights @ (own if origin is None else minus(own, origin))
+
+        if sp.issparse(centres) or len(parts := row_bands(centres)) <= 1:
+            return Planes(summed(weights, centres), self.width, columns)
+        by_centre = weights.tocsc()
+        planes = np.zeros((len(self.intercepts), self.width))
+        for part in parts:  # SciPy would make a float64 copy of all the float32 centres
+            own = by_centre[:, part].tocsr()
+            scores = np.flatnonzero(np.diff(own.indptr))
+            planes[scores] += summed(own[scores], centres[part])
+        return Planes(planes, self.width, columns)
 
     @property
     def linear_planes(self) -> Planes:

@@ -9,8 +9,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from widemargin.models.checks import Immutable, is_count, require, require_array
-from widemargin.runtime.arrays import Array, Matrix
-from widemargin.runtime.matrices import MOST_FEATURES, in_columns, used_columns, with_width
+from widemargin.runtime.arrays import FLOAT32, Array, Matrix
+from widemargin.runtime.matrices import MOST_FEATURES, in_columns, row_bands, used_columns, with_width
 
 _ALWAYS_WHOLE = 1 << 20  # columns: a vector of so few is not worth the renumbering
 _LARGEST_DENSE = 1 << 25  # entries of sparse weights that are made dense to predict, which is several times faster
@@ -57,6 +57,11 @@ class Planes(Immutable):
 
     def times(self, X: Matrix) -> Array:
         """``[row, plane]``: the dot products with these rows."""
+        if X.dtype == FLOAT32 and len(parts := row_bands(X)) > 1:  # the product would make a float64 copy of them all
+            return np.concatenate([self._times(X[part]) for part in parts])
+        return self._times(X)
+
+    def _times(self, X: Matrix) -> Array:
         if self.columns is not None:
             X = in_columns(X, self.columns) if sp.issparse(X) else X[:, self.columns]
         products = X @ self._transposed

@@ -14,6 +14,7 @@ MATRIX_FORMAT: dict[str, object] = {"accept_sparse": "csr", "dtype": [np.float64
 # or a few times the memory of the entries themselves.
 _SMALL_TABLE = 1 << 18
 _COLUMNS_PER_ENTRY = 8
+_BAND_ENTRIES = 1 << 18  # 2 MiB of float64, which stays in the cache
 _COUNTING_SECONDS = 5e-9  # for each entry: one addition at a random place
 
 
@@ -30,6 +31,19 @@ def canonical(X: Matrix) -> Matrix:
         X = X.copy()
         X.sum_duplicates()
     return X
+
+
+def in_float64(X: Matrix) -> Matrix:
+    """A float32 matrix in float64, which is exact. Any other rows are returned as they are."""
+    is_narrow = (isinstance(X, np.ndarray) or sp.issparse(X)) and X.ndim == 2 and X.dtype == np.float32
+    return X.astype(np.float64) if is_narrow else X
+
+
+def row_bands(X: Matrix) -> list[slice]:
+    """Cut the rows into bands, so that work on them needs no temporary array as large as the matrix."""
+    count = X.shape[0]
+    height = max(1, _BAND_ENTRIES * count // max(X.size, 1))
+    return [slice(first, first + height) for first in range(0, count, height)]
 
 
 def with_width(X: Matrix, width: int) -> Matrix:
