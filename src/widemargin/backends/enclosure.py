@@ -25,7 +25,7 @@ TANH_ROUNDINGS = 12.0
 EXP_FLUSHED = {32: -60.0, 64: -600.0}  # below these, exp gives zero: denormal products are slow on some processors
 # Roundings in a primitive besides those of its sum: of the rows, of their norms, and in the arithmetic of one term.
 _OTHER_ROUNDINGS = {MANHATTAN: 8, CHI_SQUARED: 20}
-# In dividing by one length: of the row, half each of its squares and their guard, the root, the quotient and the product.
+# In dividing by one length: the row, half each for its squares and their guard, the root, quotient and product.
 _LENGTH_ROUNDINGS = 5
 
 

@@ -22,7 +22,7 @@ def inverse_length(squares: Operand, math: Operand, bits: int = 64) -> Operand:
 def too_short(squares: Array, X: Matrix, chosen: Array) -> Array:
     """Which of ``X[chosen]`` are not zero, though their sums of squares are too small to divide by.
 
-    Callers make those sums infinite, so that such a row is treated like one that overflows, and never gets a wrong value.
+    Callers make those sums infinite, so that such a row counts as overflowing, and never gets a wrong value.
     """
     suspects = np.flatnonzero(squares < LEAST_SQUARES[8 * squares.itemsize])
     if not len(suspects):

@@ -8,6 +8,7 @@ import numpy as np
 
 from widemargin.backends.enclosure import Lengths, enclose
 from widemargin.backends.formula import COSINE, DOT, SQUARED_DISTANCE, Formula, evaluate
+from widemargin.backends.lengths import LEAST_SQUARES
 from widemargin.runtime.arrays import FLOAT64, Array
 from widemargin.runtime.threads import in_turn
 
@@ -16,6 +17,7 @@ _ROUGH_AMPLIFICATION = 5e4  # a float32 value that is off by more epsilons has o
 # What one rounding of two rows' norms may do to a value, as a share of the kernel's size. For the RBF kernel it
 # allows gamma |x|^2 up to about 30,000, where an error of 1e-3 in a score would need weights that sum to 1e7.
 _LARGEST_CANCELLATION = 1e-10
+_SHORT_SQUARES = 2 * LEAST_SQUARES[32]  # with room for rounding the rows to float32
 _NUDGE = 1e-7  # the relative step of a finite difference: about float32's rounding, and far above float64's
 _WALK_SCALE = 4  # a sum of n terms typically gains sqrt(n) / 4 roundings, as a random walk does
 _SECONDS_PER_ROW = 100e-9  # a few evaluations of the formula in NumPy; it only cuts the work into slices
@@ -26,19 +28,22 @@ class Conditioning(NamedTuple):
     sensitivity: Array  # see `self_values`
     largest_squares: float  # of any row's sums of squares and of magnitudes
     largest_magnitudes: float
+    has_short_rows: bool  # whose lengths the formula divides by, and float32 might not hold
 
     @classmethod
     def of(cls, formula: Formula, norms: Array, cost: float, direct: bool) -> Conditioning:
         diagonal, sensitivity = self_values(formula, norms, cost, direct)
         squares, magnitudes = norms.T
-        return cls(diagonal, sensitivity, np.float64(squares.max(initial=0)), np.float64(magnitudes.max(initial=0)))
+        largest = np.float64(squares.max(initial=0)), np.float64(magnitudes.max(initial=0))
+        has_short_rows = COSINE in formula.primitives and bool(((squares > 0) & (squares < _SHORT_SQUARES)).any())
+        return cls(diagonal, sensitivity, *largest, has_short_rows)
 
     def suits_float32(self, formula: Formula) -> bool:
         """Whether float32 values would be in range, and keep enough digits to guide a solver."""
         scale = np.abs(self.diagonal).max(initial=0)
         numbers = [number for number in formula.numbers if number != 0]
         sizes = [scale, max(self.largest_squares, self.largest_magnitudes), *numbers]
-        if not all(1 / _ROUGH_RANGE < abs(float(size)) < _ROUGH_RANGE for size in sizes):
+        if self.has_short_rows or not all(1 / _ROUGH_RANGE < abs(float(size)) < _ROUGH_RANGE for size in sizes):
             return False
         return float(self.sensitivity.max(initial=0)) / float(scale) < _ROUGH_AMPLIFICATION
 
