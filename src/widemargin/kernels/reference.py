@@ -1,4 +1,7 @@
-"""A kernel's formula evaluated by plain NumPy, with none of the tracing, tiles or shortcuts that fits use."""
+"""A kernel's formula evaluated by plain NumPy, with none of the tracing, tiles or shortcuts that fits use.
+
+It audits the tiles, and stands in for them in a process that predicts only a few rows.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,10 @@ from widemargin.kernels.base import Kernel
 from widemargin.runtime.arrays import Array, Matrix
 from widemargin.runtime.matrices import in_columns
 
-_BLOCK_ENTRIES = 1 << 20  # 8 MB of float64 in each temporary array
+_BLOCK_ENTRIES = 1 << 18  # 2 MB of float64 in each temporary array
+# Rough times for one row against many: for the call, and for each of their entries. Sparse rows go through SciPy.
+_DENSE_SECONDS = 2e-4, 5e-9
+_SPARSE_SECONDS = 3e-3, 5e-8
 # A dot product may be off by this share of its rows' lengths, and a value by this share of the largest. Both are
 # far above float64's rounding, and far below float32's.
 _DOT_SLACK = 1e-12
@@ -89,6 +95,12 @@ class _Pairs:
 
     def nudge_dot(self) -> None:
         self._nudge = _DOT_SLACK
+
+
+def reference_seconds(Z: Matrix) -> float:
+    """About how long `reference_values` takes."""
+    for_call, for_entry = _SPARSE_SECONDS if sp.issparse(Z) else _DENSE_SECONDS
+    return float(for_call + for_entry * Z.size)
 
 
 def reference_values(kernel: Kernel, x: Matrix, Z: Matrix) -> tuple[Array, Array]:

@@ -29,6 +29,6 @@ def covers(seconds: float) -> bool:
 
 
 def compiled_unless_covered(function: Function) -> Callable[[float], Function]:
-    """Return a chooser between a loop and its compiled form, which takes the seconds that the interpreter would need."""
+    """Return a chooser between a loop and its compiled form. It takes the seconds that the interpreter needs."""
     compiled = jit(function)
     return lambda seconds: function if covers(seconds) else compiled

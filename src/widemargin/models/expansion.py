@@ -11,12 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.backends.cpu.pairwise import Pairwise, lane_weights
+from widemargin.backends.cpu.pairwise import Pairwise, lane_weights, require_non_negative
 from widemargin.backends.cpu.tiles import Panel, Rows
+from widemargin.backends.formula import CHI_SQUARED
 from widemargin.backends.gpu.device import Device, DevicePairwise
 from widemargin.gram.binding import require_no_device
 from widemargin.gram.called import KernelFunction, call_kernel
 from widemargin.kernels.base import Kernel
+from widemargin.kernels.reference import reference_values
 from widemargin.runtime.arrays import FLOAT64, Array, Matrix
 from widemargin.runtime.matrices import take_rows
 
@@ -28,6 +30,22 @@ _OVERHEAD_ENTRIES = 16  # what a row costs beside its features
 def segment_slices(segments: tuple[int, ...]) -> list[slice]:
     ends = np.cumsum(segments).tolist()
     return [slice(end - size, end) for end, size in zip(ends, segments, strict=True)]
+
+
+def _weighed(values: Array, weights: Array, segments: tuple[int, ...]) -> Array:
+    return np.stack([values[:, part] @ weights[part] for part in segment_slices(segments)], axis=1)
+
+
+def plain_sums(
+    kernel: Kernel, X: Matrix, centres: Matrix, weights: Array, segments: tuple[int, ...]
+) -> tuple[Array, Array]:
+    """`Expansion.sums` with no compiled code, and how far the tiles' may be from them: the slack that audits allow."""
+    if CHI_SQUARED in kernel.traced().primitives:
+        require_non_negative(X)
+        require_non_negative(centres)
+    by_row = [reference_values(kernel, X[row : row + 1], centres) for row in range(X.shape[0])]
+    values, slack = np.stack(by_row, axis=1)
+    return _weighed(values, weights, segments), _weighed(slack, np.abs(weights), segments)
 
 
 class Expansion(ABC):
@@ -53,7 +71,7 @@ class Expansion(ABC):
         return max(_FEWEST_BATCH_ROWS, _BATCH_ENTRIES // max(self._entries_per_row(), sums, _OVERHEAD_ENTRIES))
 
     def _weigh(self, values: Array) -> Array:
-        return np.stack([values[:, part] @ self.weights[part] for part in segment_slices(self.segments)], axis=1)
+        return _weighed(values, self.weights, self.segments)
 
 
 class EmptyExpansion(Expansion):

@@ -15,9 +15,18 @@ from widemargin.backends.gpu.device import Device
 from widemargin.gram.binding import PRECOMPUTED, AnyKernel
 from widemargin.kernels.base import Kernel
 from widemargin.kernels.builtin import is_linear
+from widemargin.kernels.reference import reference_seconds
+from widemargin.models import allowance
 from widemargin.models.audit import audit
 from widemargin.models.checks import Immutable, is_count, require, require_array
-from widemargin.models.expansion import CalledExpansion, EmptyExpansion, Expansion, LookupExpansion, TiledExpansion
+from widemargin.models.expansion import (
+    CalledExpansion,
+    EmptyExpansion,
+    Expansion,
+    LookupExpansion,
+    TiledExpansion,
+    plain_sums,
+)
 from widemargin.models.outputs import Outputs, Votes
 from widemargin.models.planes import Planes, without_empty_columns
 from widemargin.models.screen import Screen
@@ -180,12 +189,32 @@ class KernelModel(Immutable, Generic[Meaning]):
         """``[row, score]``, without the intercepts. A linear model needs no kernel values, and so no GPU."""
         if self.is_linear:
             return self.linear_planes.times(X if len(rows) == X.shape[0] else X[rows])
-        sums = (self.expansion if device is None else self.expansion.on(device)).sums(X, rows)
+        return self._by_score((self.expansion if device is None else self.expansion.on(device)).sums(X, rows))
+
+    def _by_score(self, sums: Array) -> Array:
         return sums[:, 0] if len(self._segments) == 1 else pair_scores(sums)
 
     def _scores(self, X: Matrix, rows: Array, device: Device | None = None) -> Array:
         with np.errstate(over="ignore", invalid="ignore"):
             return require_finite(self._sums(X, rows, device) + self.intercepts)
+
+    @functools.cached_property
+    def _plain_seconds(self) -> float | None:
+        """For one row in NumPy, or None if this model needs no tiles anyway."""
+        needs_tiles = isinstance(self.kernel, Kernel) and not self.is_linear and len(self.rows)
+        return reference_seconds(self.centres) if needs_tiles else None
+
+    def _plain_scores(self, X: Matrix, device: Device | None) -> Array | None:
+        """The scores from NumPy alone, if that spares a new process the tiles and is sure to give their labels."""
+        seconds = self._plain_seconds
+        if device is not None or seconds is None or not allowance.covers(seconds * X.shape[0]):
+            return None
+        assert isinstance(self.kernel, Kernel)
+        with np.errstate(all="ignore"):
+            sums, errors = map(self._by_score, plain_sums(self.kernel, X, self.centres, self.weights, self._segments))
+            scores = sums + self.intercepts
+            is_sure = np.isfinite(scores + errors).all() and not self.outputs.are_in_doubt(scores, errors)
+        return scores if is_sure else None
 
     def _batches(self, X: Matrix) -> list[Array]:
         count = row_count(X)
@@ -194,13 +223,19 @@ class KernelModel(Immutable, Generic[Meaning]):
 
     def scores(self, X: Matrix, finish: Finish = np.asarray, device: Device | None = None) -> Array:
         """Return ``finish(scores[row, score])``, which is applied batch by batch to bound the memory."""
+        plain = self._plain_scores(X, device)
+        return self._in_batches(X, finish, device) if plain is None else finish(plain)
+
+    def _in_batches(self, X: Matrix, finish: Finish, device: Device | None) -> Array:
         return np.concatenate([finish(self._scores(X, rows, device)) for rows in self._batches(X)])
 
     def votes(self, X: Matrix, finish: Finish, device: Device | None = None) -> Array:
         """The same for a ``finish`` that only counts the scores' signs, so float32 serves for most rows."""
+        if (plain := self._plain_scores(X, device)) is not None:
+            return finish(plain)
         screen = self._screen
         if device is not None or screen is None or not screen.pays_for(X):
-            return self.scores(X, finish, device)
+            return self._in_batches(X, finish, device)
         results = []
         for rows in self._batches(X):
             scores, doubts = screen.scores(X, rows)

@@ -33,6 +33,10 @@ class Values(Immutable):
     def values(self, scores: Array) -> Array:
         return scores[:, 0] if self.is_flat else scores
 
+    def are_in_doubt(self, scores: Array, errors: Array) -> bool:
+        """Whether errors of these sizes in the scores could change a label."""
+        return False
+
 
 @dataclass(frozen=True, eq=False)
 class Novelty:
@@ -42,6 +46,9 @@ class Novelty:
 
     def labels(self, scores: Array) -> Array:
         return np.where(scores[:, 0] >= 0, 1, -1)
+
+    def are_in_doubt(self, scores: Array, errors: Array) -> bool:
+        return _may_change_sign(scores, errors)
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +80,11 @@ class ClassScores(_Classes):
 
     def log_probabilities(self, scores: Array) -> Array:
         return -losses.logistic(scores * [-1, 1]) if self.score_count == 1 else log_softmax(scores, axis=1)
+
+    def are_in_doubt(self, scores: Array, errors: Array) -> bool:
+        if self.score_count == 1:
+            return _may_change_sign(scores, errors)
+        return _may_change_leader(scores, 2 * errors.max(axis=1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,6 +139,23 @@ class Votes(_Classes):
         if self.score_count == 1:
             return (scores[:, 0] > 0).astype(np.intp)
         return self.decisions(scores).argmax(axis=1) if break_ties else voting.most_voted(scores, self.present)
+
+    def are_in_doubt(self, scores: Array, errors: Array) -> bool:
+        if _may_change_sign(scores, errors):
+            return True
+        if self.sigmoids is not None:  # a pair's probability moves by at most a quarter of what its log-odds do
+            reach = errors @ np.abs(self.sigmoids[:, 0]) * self.class_weights.max()
+            return _may_change_leader(self.probabilities(scores) * self.class_weights, reach)
+        return self.score_count > 1 and _may_change_leader(self.decisions(scores), errors.sum(axis=1))
+
+
+def _may_change_sign(scores: Array, errors: Array) -> bool:
+    return bool((np.abs(scores) < errors).any())
+
+
+def _may_change_leader(rankings: Array, reach: Array) -> bool:
+    second, first = np.sort(rankings, axis=1)[:, -2:].T
+    return bool((first - second < reach).any())
 
 
 def _offset_sign(pairs: int) -> int:

@@ -10,11 +10,14 @@ import functools
 import numpy as np
 from scipy.special import expit
 
+from widemargin.models.allowance import compiled_unless_covered
 from widemargin.runtime.arrays import Array
-from widemargin.runtime.jit import jit
 
 _LEAST_PROBABILITY = 1e-7  # of a pair, as in LIBSVM: it keeps the coupling well posed
 _COUPLING_ENTRIES = 1 << 22  # of the linear systems that are held at once: 32 MiB
+# For one score, in the interpreter.
+_PAIRING_SECONDS = 3e-7
+_TALLYING_SECONDS = 1.5e-6
 
 
 @functools.lru_cache(maxsize=8)
@@ -24,7 +27,7 @@ def class_pairs(classes: int) -> tuple[Array, Array]:
     return first, second
 
 
-@jit
+@compiled_unless_covered
 def _pair_up(sums: Array, scores: Array) -> None:
     for row in range(len(sums)):
         pair = 0
@@ -38,11 +41,11 @@ def pair_scores(sums: Array) -> Array:
     """From ``[row, class, other class]``, the sums over each class's centres, to ``[row, pair]``."""
     classes = sums.shape[1]
     scores = np.empty((len(sums), classes * (classes - 1) // 2))
-    _pair_up(np.ascontiguousarray(sums), scores)
+    _pair_up(scores.size * _PAIRING_SECONDS)(np.ascontiguousarray(sums), scores)
     return scores
 
 
-@jit
+@compiled_unless_covered
 def _tally(scores: Array, present: Array, votes: Array, confidence: Array) -> None:
     for row in range(len(scores)):
         pair = 0
@@ -69,7 +72,7 @@ def _tally(scores: Array, present: Array, votes: Array, confidence: Array) -> No
 
 def _votes(scores: Array, present: Array) -> tuple[Array, Array]:
     votes, confidence = np.zeros((2, len(scores), len(present)))
-    _tally(np.ascontiguousarray(scores), present.copy(), votes, confidence)
+    _tally(scores.size * _TALLYING_SECONDS)(np.ascontiguousarray(scores), present.copy(), votes, confidence)
     votes[:, ~present] = -1
     return votes, confidence
 
