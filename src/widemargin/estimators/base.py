@@ -22,6 +22,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from widemargin.backends.cluster.shards import is_lazy
 from widemargin.backends.gpu.device import is_on_device, to_host
 from widemargin.estimators import rules
+from widemargin.estimators.plain_input import plain_rows, plain_targets
 from widemargin.estimators.views import Shown, View, release_if_unheld
 from widemargin.fitting.fit import Fit
 from widemargin.models.checks import is_count, require
@@ -50,7 +51,6 @@ Model = TypeVar("Model", bound=Fitted)
 Attributes = Mapping[str, UserData]  # fitted ones by name, which a caller or a file may have set to anything
 
 _DEFAULT_MEBIBYTES = 200  # of kernel values, for the estimators that have no cache_size
-_LARGEST_PLAIN = 1 << 16  # entries: past this, scikit-learn's checks are a small share of any fit
 
 _CAUSES = {
     "max_iter": "Solver terminated early (max_iter={model.max_iter}).  Consider pre-processing your data with "
@@ -284,18 +284,27 @@ class Estimator(BaseEstimator, ABC, Generic[Model]):
     # ---- Validation of data
 
     def _training_data(self, X: UserData, y: UserData) -> tuple[Matrix, UserData]:
-        if _is_plain(X) and _are_plain_targets(y, len(X)):
-            self.n_features_in_ = X.shape[1]
-            return X, y
+        targets = plain_targets(y)
+        needs_no_targets = y is None and not self.__sklearn_tags__().target_tags.required
+        plain = plain_rows(X) if needs_no_targets or targets is not None else None
+        if plain is not None and (targets is None or len(targets) == plain.X.shape[0]):
+            self.n_features_in_ = plain.X.shape[1]
+            vars(self).pop("feature_names_in_", None)
+            if plain.names is not None:
+                self.feature_names_in_ = np.array(plain.names, object)
+            return plain.X, targets
         tags = self.__sklearn_tags__().target_tags
-        if y is None and not tags.required:
+        if needs_no_targets:
             return canonical(validate_data(self, X, **MATRIX_FORMAT)), None
         X, y = validate_data(self, X, y, multi_output=tags.multi_output, **MATRIX_FORMAT)
         return canonical(X), y
 
     def _query(self, X: UserData, model: Model) -> Matrix:
-        if _is_plain(X) and X.shape[1] == model.width and "feature_names_in_" not in vars(self):
-            return X
+        plain = plain_rows(X)
+        if plain is not None and plain.X.shape[1] == model.width:
+            names = vars(self).get("feature_names_in_")
+            if plain.names == (None if names is None else list(names)):
+                return plain.X
         X = canonical(validate_data(self, in_memory(X), reset=False, **MATRIX_FORMAT))
         if X.shape[1] != model.width:  # n_features_in_ was edited, or never set
             raise ValueError(f"X has {X.shape[1]} features, but {type(self).__name__} is expecting {model.width}.")
@@ -330,17 +339,6 @@ def in_memory(values: UserData) -> UserData:
     if is_lazy(values):
         return values.compute()
     return to_host(values) if is_on_device(values) else values
-
-
-def _is_plain(X: UserData) -> bool:
-    """Whether ``X`` is small and valid as it is. scikit-learn's checks cost more than a small fit does."""
-    if not (type(X) is np.ndarray and X.ndim == 2 and X.dtype == np.float64 and X.flags.c_contiguous):
-        return False
-    return 0 < X.size < _LARGEST_PLAIN and bool(np.isfinite(X).all())
-
-
-def _are_plain_targets(y: UserData, rows: int) -> bool:
-    return type(y) is np.ndarray and y.shape == (rows,) and y.dtype.kind in "biuf" and bool(np.isfinite(y).all())
 
 
 def is_fitted_name(name: str) -> bool:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self, TypeAlias
 
 import numpy as np
 
+from widemargin.backends.cpu.layout import dense_if_small
 from widemargin.backends.gpu.device import Device
 from widemargin.fitting import plan
 from widemargin.fitting.distinct import Distinct
@@ -15,6 +17,7 @@ from widemargin.fitting.scale import scaled_gamma, scaled_gamma_on_cluster
 from widemargin.gram.base import Gram
 from widemargin.gram.binding import AnyKernel, bind, bind_on_cluster
 from widemargin.gram.offsets import shifted
+from widemargin.kernels.base import Kernel
 from widemargin.kernels.builtin import is_linear
 from widemargin.models.planes import without_empty_columns
 from widemargin.runtime.arrays import Array, Matrix
@@ -78,11 +81,19 @@ class KernelValues(_Table):
 class Features(_Table):
     """A dense or sparse matrix in this process."""
 
+    @functools.cached_property
+    def _handiest(self) -> Matrix:
+        return dense_if_small(self.X)
+
+    def gram(self, kernel: AnyKernel, chosen: Array, *, rough_first: bool = False, budget: int = 0) -> Gram:
+        X = self._handiest if isinstance(kernel, Kernel) else self.X  # a function gets the form that the user gave
+        return bind(kernel, X, chosen, rough_first=rough_first, device=self.device)
+
     def distinct(self, targets: Array, weights: Array) -> Distinct:
-        return Distinct.merged(self.X, targets, weights)
+        return Distinct.merged(self._handiest, targets, weights)
 
     def scaled_gamma(self, distinct: Distinct) -> float:
-        return scaled_gamma(self.X, distinct.rows, distinct.weights)
+        return scaled_gamma(self._handiest, distinct.rows, distinct.weights)
 
     def plain_features(self, kernel: AnyKernel) -> Matrix | None:
         return self.X if is_linear(kernel) and self.device is None else None

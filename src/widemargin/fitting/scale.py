@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from widemargin.backends.cluster.shards import Shards
-from widemargin.backends.cpu.layout import SMALL_MATRIX
+from widemargin.backends.cpu.layout import dense_if_small
 from widemargin.backends.cpu.packing import moments
 from widemargin.runtime.arrays import Array, Matrix, frozen, inner
 from widemargin.runtime.jit import jit
@@ -33,8 +32,7 @@ def _row_moments(values: Array, starts: Array, stops: Array, centre: float, out:
 
 
 def _spread(X: Matrix, rows: Array, weights: Array) -> _Spread:
-    if sp.issparse(X) and math.prod(X.shape) <= SMALL_MATRIX:
-        X = X.toarray()  # so that a small matrix gives the same bits in either form
+    X = dense_if_small(X)  # so that a small matrix gives the same bits in either form
     width = X.shape[1]
     if sp.issparse(X):
         values = X.data

@@ -20,8 +20,9 @@ NO_COLUMNS = np.zeros(0, np.int32)
 NO_OFFSETS = np.zeros(0, np.int64)
 _NO_SHIFT = np.zeros(0)
 
-SMALL_MATRIX = 1 << 18  # a sparse matrix with no more cells than this is made dense: the copy takes 2 MB
+_SMALL_MATRIX = 1 << 18  # a sparse matrix with no more cells than this is made dense: the copy takes 2 MB
 _SAMPLE = 127  # rows that stand for the matrix; odd, so that a median is one of its values
+_SMALL_SAMPLE = 15  # enough for a centre that only has to lie among the rows, and not to make entries zero
 _FEWEST_SPARSE_ROWS = 512  # fewer dense rows do not repay compressing them
 _SPARSE_SHARE = 0.8  # the costs below are rough, so a sparse layout must promise at most this share of the dense cost
 _LARGEST_GROWTH = 32  # how many times more entries than a sparse matrix its dense copy may have
@@ -66,17 +67,24 @@ def _centre(sample: Array) -> Array:
     return centre
 
 
-def _spaced(chosen: Array) -> Array:
-    """Evenly spaced rows: `_SAMPLE` or somewhat more, if there are that many."""
-    return chosen[:: max(1, len(chosen) // _SAMPLE)]
+def _spaced(chosen: Array, size: int = _SAMPLE) -> Array:
+    """Evenly spaced rows: ``size`` or somewhat more, if there are that many."""
+    return chosen[:: max(1, len(chosen) // size)]
 
 
 def _is_small(count: int, width: int) -> bool:
-    return max(count, 1) * width <= SMALL_MATRIX
+    return max(count, 1) * width <= _SMALL_MATRIX
+
+
+def dense_if_small(X: Matrix) -> Matrix:
+    """A small sparse matrix is laid out densely in any case, and NumPy handles it several times faster than SciPy."""
+    return X.toarray() if sp.issparse(X) and _is_small(*X.shape) else X
 
 
 def _as_dense(X: Matrix, chosen: Array) -> Array:
     """``X[chosen].toarray()``, with checkpoints."""
+    if _is_small(*X.shape):
+        return X.toarray()[chosen]  # SciPy's indexing would cost more
     dense = np.empty((len(chosen), X.shape[1]), X.dtype)
     for part in in_turn(len(chosen), dense.size * _COPY_SECONDS):
         X[chosen[part]].toarray(out=dense[part])
@@ -135,10 +143,14 @@ class Layout:
             layout = cls._indexed(X)
             if layout.cost < _SPARSE_SHARE * width:
                 return layout
-        some = _spaced(chosen)[:_SAMPLE]
+        may_compress = count >= _FEWEST_SPARSE_ROWS
+        if not (may_compress or centre):
+            return cls._dense(np.zeros(width))
+        size = _SAMPLE if may_compress else _SMALL_SAMPLE
+        some = _spaced(chosen, size)[:size]
         sample = _as_dense(X, some) if is_sparse else X[some]
         shift = _centre(sample) if centre and count else np.zeros(width)
-        if count >= _FEWEST_SPARSE_ROWS:
+        if may_compress:
             entries = np.count_nonzero(sample != shift) / len(sample)
             bands, cost = _bands(entries, width)
             if cost < _SPARSE_SHARE * width:
