@@ -11,6 +11,7 @@ from sklearn.base import clone
 
 import widemargin as wm
 from tests.problems import noisy
+from widemargin.backends.cpu.pairwise import Pairwise
 
 FORMS = pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
 MODELS = [
@@ -71,6 +72,15 @@ def test_only_an_edit_to_the_support_vectors_widens_them():
     assert model._current_model().centres.dtype == np.float32
     held[0, 0] += 1e-12
     assert model._current_model().centres[0, 0] == held[0, 0]
+
+
+def test_many_centres_are_widened_a_panel_at_a_time(monkeypatch):
+    monkeypatch.setattr(Pairwise, "panel_capacity", 512)
+    X, y = narrow(2000)
+    ours, theirs = (wm.SVC(C=0.1).fit(rows, y) for rows in (X, X.astype(np.float64)))
+    assert len(ours.support_) > 512
+    assert_array_equal(ours.decision_function(X), theirs.decision_function(X))
+    assert "_packed" not in vars(ours._model.expansion)
 
 
 def test_a_linear_kernel_predicts_with_no_float64_copy():

@@ -1,4 +1,6 @@
+import dask.array
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
@@ -7,6 +9,7 @@ from sklearn.metrics.pairwise import cosine_similarity
 
 import widemargin as wm
 from tests.problems import cosine, counts, noisy, rbf
+from widemargin.cli import main
 from widemargin.gram.binding import bind
 from widemargin.kernels import RBF, Cosine
 
@@ -31,6 +34,15 @@ def test_the_values_are_scikit_learns(form):
 def test_it_combines_with_a_distance_that_must_be_taken_directly(X):
     dense = X.toarray() if sp.issparse(X) else X
     assert_allclose((Cosine() ** 2 + RBF(1))(X), cosine(dense, dense) ** 2 + rbf(dense, dense, 1), atol=1e-13)
+
+
+def test_the_float32_bound_holds_in_a_combination():
+    X, everyone, weights = uneven(600, 1)[0], np.arange(600), np.resize([1.0, -1.0], 600)
+    gram = bind((1 + Cosine()) ** 3 * RBF(0.01), X, everyone).rough()
+    values, bound = gram.bounded_matvec(everyone, everyone, weights)
+    assert gram.dtype == np.float32
+    assert (abs(values - ((1 + cosine(X, X)) ** 3 * rbf(X, X, 0.01)) @ weights) <= bound).all()
+    assert np.median(bound) < 0.1
 
 
 def test_the_float32_bound_is_tight_whatever_the_lengths():
@@ -70,3 +82,19 @@ def test_a_model_is_the_linear_one_on_unit_rows_and_survives_export(form, tmp_pa
     assert_allclose(ReferenceEvaluator(wm.to_onnx(model)).run(None, {"X": X})[0], expected, atol=1e-12)
     with pytest.raises(ValueError, match="cannot hold the kernel"):
         wm.save_libsvm(model, tmp_path / "m")
+
+
+def test_a_cluster_fits_it(client):
+    X, y = uneven(3000, 4)
+    X = X.astype(np.float32)
+    model = wm.SVC(kernel="cosine", cache_size=1).fit(dask.array.from_array(X, chunks=(700, 6)), y)
+    assert "cluster" in model.fit_report_.plan
+    assert wm.certify(model, X, y).kkt_violation <= 1e-3
+
+
+def test_the_command_tunes_it(tmp_path):
+    X, y = noisy(60)
+    pd.DataFrame(X, columns=list("abcd")).assign(kind=y).to_csv(tmp_path / "a.csv", index=False)
+    options = ["--target", "kind", "--kernel", "cosine", "--tune", "-o", f"{tmp_path}/m"]
+    main(["train", f"{tmp_path}/a.csv", *options], standalone_mode=False)
+    assert type(wm.load(tmp_path / "m").estimator.kernel_) is Cosine

@@ -21,6 +21,7 @@ _BLOCK_ENTRIES = 1 << 18  # 2 MB of float64 in each temporary array
 # Rough times for one row against many: for the call, and for each of their entries. Sparse rows go through SciPy.
 _DENSE_SECONDS = 2e-4, 5e-9
 _SPARSE_SECONDS = 3e-3, 5e-8
+_FORMULA_SECONDS = 6e-8  # for each of the many
 # A dot product may be off by this share of its rows' lengths, and a value by this share of the largest. Both are
 # far above float64's rounding, and far below float32's.
 _DOT_SLACK = 1e-12
@@ -100,7 +101,7 @@ class _Pairs:
 def reference_seconds(Z: Matrix) -> float:
     """About how long `reference_values` takes."""
     for_call, for_entry = _SPARSE_SECONDS if sp.issparse(Z) else _DENSE_SECONDS
-    return float(for_call + for_entry * Z.size)
+    return float(for_call + for_entry * Z.size + _FORMULA_SECONDS * Z.shape[0])
 
 
 def reference_values(kernel: Kernel, x: Matrix, Z: Matrix) -> tuple[Array, Array]:

@@ -7,9 +7,11 @@ from __future__ import annotations
 
 import functools
 from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
 from widemargin.backends.cpu.pairwise import Pairwise, lane_weights, require_non_negative
 from widemargin.backends.cpu.tiles import Panel, Rows
@@ -19,12 +21,13 @@ from widemargin.gram.binding import require_no_device
 from widemargin.gram.called import KernelFunction, call_kernel
 from widemargin.kernels.base import Kernel
 from widemargin.kernels.reference import reference_values
-from widemargin.runtime.arrays import FLOAT64, Array, Matrix
+from widemargin.runtime.arrays import FLOAT32, FLOAT64, Array, Matrix
 from widemargin.runtime.matrices import take_rows
 
 _BATCH_ENTRIES = 1 << 22  # of a batch's rows, or of its sums: 32 MiB
 _FEWEST_BATCH_ROWS = 64  # with fewer, Python's share of a batch shows
 _OVERHEAD_ENTRIES = 16  # what a row costs beside its features
+_FEWEST_REPACKING_ROWS = 512  # packing a centre costs about as much as its values against fifty rows
 
 
 def segment_slices(segments: tuple[int, ...]) -> list[slice]:
@@ -65,10 +68,13 @@ class Expansion(ABC):
         return len(self.weights)
 
     @functools.cached_property
-    def batch_size(self) -> int:
-        """How many rows to ask about at once, to keep the working memory modest."""
-        sums = len(self.segments) * self.weights.shape[1]
-        return max(_FEWEST_BATCH_ROWS, _BATCH_ENTRIES // max(self._entries_per_row(), sums, _OVERHEAD_ENTRIES))
+    def _least_row_entries(self) -> int:
+        return max(self._entries_per_row(), len(self.segments) * self.weights.shape[1], _OVERHEAD_ENTRIES)
+
+    def batch_size(self, X: Matrix) -> int:
+        """How many rows of ``X`` to ask about at once, to keep the working memory modest."""
+        stored = X.size // max(X.shape[0], 1) if sp.issparse(X) else 0
+        return max(_FEWEST_BATCH_ROWS, _BATCH_ENTRIES // max(self._least_row_entries, stored))
 
     def _weigh(self, values: Array) -> Array:
         return _weighed(values, self.weights, self.segments)
@@ -106,7 +112,7 @@ class CalledExpansion(Expansion):
 
 class Packed(NamedTuple):
     segments: int
-    panels: list[tuple[Panel, Array]]  # each with its lanes' weights
+    panels: Iterable[tuple[Panel, Array]]  # each with its lanes' weights
 
 
 class TiledExpansion(Expansion):
@@ -126,7 +132,16 @@ class TiledExpansion(Expansion):
         return self._moved[1]
 
     def sums(self, X: Matrix, rows: Array) -> Array:
-        return self.multiply(self.pairwise.foreign_rows(X, rows, FLOAT64), self._packed)
+        stream = self.pairwise.foreign_rows(X, rows, FLOAT64)
+        if X.shape[0] >= _FEWEST_REPACKING_ROWS and self._is_dear_to_widen:
+            one_at_a_time = self._panels(np.arange(len(self.weights)), self.segments, FLOAT64)
+            return self.multiply(stream, Packed(len(self.segments), one_at_a_time))
+        return self.multiply(stream, self._packed)
+
+    @property
+    def _is_dear_to_widen(self) -> bool:
+        """Whether the centres are float32, and so many that `_packed` would be a large float64 copy of them."""
+        return self.pairwise.X.dtype == FLOAT32 and len(self.weights) > self.pairwise.panel_capacity
 
     def values(self, X: Matrix, rows: Array) -> Array:
         """The kernel values between ``X[rows]`` and the centres, in the same layout as `sums` uses."""
@@ -147,15 +162,16 @@ class TiledExpansion(Expansion):
 
     def pack(self, order: Array, segments: tuple[int, ...], dtype: np.dtype) -> Packed:
         """The centres in this order, and in segments of these sizes."""
+        return Packed(len(segments), list(self._panels(order, segments, dtype)))
+
+    def _panels(self, order: Array, segments: tuple[int, ...], dtype: np.dtype) -> Iterator[tuple[Panel, Array]]:
         borders = np.cumsum((0, *segments))
-        panels = []
         first = 0
         for which in self._panel_rows(order):
             sizes = tuple(np.diff(borders.clip(first, first + len(which))).tolist())
             panel, lanes = self.pairwise.panel(which, dtype, sizes)
-            panels.append((panel, lane_weights(self.weights[which], panel, lanes)))
+            yield panel, lane_weights(self.weights[which], panel, lanes)
             first += len(which)
-        return Packed(len(segments), panels)
 
     def multiply(self, stream: Rows, packed: Packed) -> Array:
         rows = np.arange(len(stream.norms))

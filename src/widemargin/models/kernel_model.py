@@ -218,7 +218,9 @@ class KernelModel(Immutable, Generic[Meaning]):
 
     def _batches(self, X: Matrix) -> list[Array]:
         count = row_count(X)
-        size = 1 + _LINEAR_BATCH_SCORES // len(self.intercepts) if self.is_linear else self.expansion.batch_size
+        if count == 1:
+            return [np.arange(1)]
+        size = 1 + _LINEAR_BATCH_SCORES // len(self.intercepts) if self.is_linear else self.expansion.batch_size(X)
         return [np.arange(first, min(first + size, count)) for first in range(0, count, size)]
 
     def scores(self, X: Matrix, finish: Finish = np.asarray, device: Device | None = None) -> Array:
@@ -227,7 +229,8 @@ class KernelModel(Immutable, Generic[Meaning]):
         return self._in_batches(X, finish, device) if plain is None else finish(plain)
 
     def _in_batches(self, X: Matrix, finish: Finish, device: Device | None) -> Array:
-        return np.concatenate([finish(self._scores(X, rows, device)) for rows in self._batches(X)])
+        results = [finish(self._scores(X, rows, device)) for rows in self._batches(X)]
+        return results[0] if len(results) == 1 else np.concatenate(results)
 
     def votes(self, X: Matrix, finish: Finish, device: Device | None = None) -> Array:
         """The same for a ``finish`` that only counts the scores' signs, so float32 serves for most rows."""
