@@ -69,12 +69,12 @@ class Screen:
     def __init__(self, expansion: TiledExpansion, intercepts: Array) -> None:
         self._expansion = expansion
         self._intercepts = intercepts
+        self._seconds_per_value = expansion.pairwise.seconds_per_value(FLOAT64)
 
     def pays_for(self, X: Matrix) -> bool:
-        pairwise = self._expansion.pairwise
         count = X.shape[0]
         values = count * len(self._expansion.weights)
-        if not pairwise.allows_rough or values * pairwise.seconds_per_value(FLOAT64) < _WORTH_SCREENING:
+        if values * self._seconds_per_value < _WORTH_SCREENING or not self._expansion.pairwise.allows_rough:
             return False
         if values < _WORTH_A_TRIAL or count < 10 * _TRIAL_ROWS:
             return True
