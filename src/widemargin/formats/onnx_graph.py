@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.backends.formula import CHI_SQUARED, DOT, MANHATTAN, evaluate
+from widemargin.backends.formula import CHI_SQUARED, COSINE, DOT, MANHATTAN, evaluate
+from widemargin.backends.lengths import inverse_length, inverse_lengths
 from widemargin.columns.model import DataModel
 from widemargin.estimators.base import Estimator
 from widemargin.estimators.voting import VotingSVM
@@ -20,7 +21,7 @@ from widemargin.models.linear_model import LinearModel
 from widemargin.models.outputs import ClassScores, Novelty, Outputs, Values, Votes
 from widemargin.models.voting import class_pairs
 from widemargin.runtime.arrays import Array
-from widemargin.runtime.matrices import minus
+from widemargin.runtime.matrices import in_float64, minus
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -108,9 +109,11 @@ def _scores(graph: Graph, model: KernelModel[Outputs] | LinearModel[Values | Cla
 
 
 def _primitive(graph: Graph, name: str, X: Node, expansion: TiledExpansion, model: KernelModel[Outputs]) -> Node:
-    centres = model.centres
+    centres = in_float64(model.centres)
     if name == DOT:
         return X @ centres.T
+    if name == COSINE:
+        return (X @ centres.T) * inverse_length(graph.sum(X * X, 1, keep=True), graph) * inverse_lengths(centres)
     if name not in (MANHATTAN, CHI_SQUARED) and not expansion.pairwise.tiling.direct:
         origin = expansion.pairwise.layout.origin
         if origin is not None:

@@ -131,7 +131,8 @@ class TiledGram(Gram):
         return sums
 
     def times(self, weights: Array) -> Array:
-        if weights.size > self.size or not symmetric.is_worth_it(self._pairwise, self.dtype, self.size):
+        is_held = self._pairwise.holds_at_once(self.size, self.dtype) == self.size
+        if weights.size > self.size or not (is_held and symmetric.is_worth_it(self._pairwise, self.dtype, self.size)):
             return super().times(weights)
         sums, _ = symmetric.signed_sums(self._pairwise, self.dtype, np.arange(self.size), weights.ravel())
         return (sums[:, 0] + sums[:, 1]).reshape(weights.shape)

@@ -15,15 +15,24 @@ from widemargin.backends.gpu.device import Device
 from widemargin.gram.binding import PRECOMPUTED, AnyKernel
 from widemargin.kernels.base import Kernel
 from widemargin.kernels.builtin import is_linear
+from widemargin.kernels.reference import reference_seconds
+from widemargin.models import allowance
 from widemargin.models.audit import audit
 from widemargin.models.checks import Immutable, is_count, require, require_array
-from widemargin.models.expansion import CalledExpansion, EmptyExpansion, Expansion, LookupExpansion, TiledExpansion
+from widemargin.models.expansion import (
+    CalledExpansion,
+    EmptyExpansion,
+    Expansion,
+    LookupExpansion,
+    TiledExpansion,
+    plain_sums,
+)
 from widemargin.models.outputs import Outputs, Votes
 from widemargin.models.planes import Planes, without_empty_columns
 from widemargin.models.screen import Screen
 from widemargin.models.voting import class_pairs, pair_scores
 from widemargin.runtime.arrays import Array, Matrix
-from widemargin.runtime.matrices import MOST_FEATURES, minus, row_count, with_width
+from widemargin.runtime.matrices import MOST_FEATURES, minus, row_bands, row_count, with_width
 
 Meaning = TypeVar("Meaning", bound=Outputs, covariant=True)
 Finish = Callable[[Array], Array]
@@ -38,7 +47,8 @@ class KernelModel(Immutable, Generic[Meaning]):
 
     outputs: Meaning
     kernel: AnyKernel
-    centres: Matrix  # the support vectors: any objects for a kernel function, and empty for a precomputed kernel
+    # The support vectors, in the training rows' own type: any objects for a function, and empty if precomputed.
+    centres: Matrix
     weights: Array  # [centre, score], or for `Votes` [centre, other class]
     intercepts: Array
     rows: Array  # each centre's number among the training rows
@@ -71,7 +81,8 @@ class KernelModel(Immutable, Generic[Meaning]):
         if isinstance(self.kernel, Kernel):
             self.kernel.traced()  # which checks its parameters
             require(self.width, "the number of features is missing")
-            require_array("support vectors", self.centres, np.float64, (count, self.width), may_be_sparse=True)
+            floats = np.float64, np.float32
+            require_array("support vectors", self.centres, floats, (count, self.width), may_be_sparse=True)
         elif callable(self.kernel):
             require(row_count(self.centres) == count, "its shapes disagree: the support vectors are miscounted")
         else:
@@ -102,7 +113,9 @@ class KernelModel(Immutable, Generic[Meaning]):
             return False
         if self.kernel == PRECOMPUTED or self.width is None or not len(self.rows):
             return True
-        return getattr(X, "shape", ())[1:] == (self.width,) and not abs(X[self.rows] - self.centres).sum()
+        if getattr(X, "shape", ())[1:] != (self.width,):
+            return False
+        return not any(abs(X[self.rows[part]] - self.centres[part]).sum() for part in row_bands(self.centres))
 
     def weights_by_row(self, count: int) -> Array:
         """The weights of all ``count`` training rows."""
@@ -135,9 +148,20 @@ class KernelModel(Immutable, Generic[Meaning]):
         weights = self.weights_by_score()
         centres, columns = without_empty_columns(self.centres)
         has_zero_sums = np.abs(weights.sum(axis=1)).max() <= _ZERO_SUM * np.abs(self.weights).max(initial=0)
-        if self.origin is not None and has_zero_sums:
-            centres = minus(centres, self.origin.in_columns(columns)[0])
-        return Planes(weights @ centres, self.width, columns)
+        origin = self.origin.in_columns(columns)[0] if self.origin is not None and has_zero_sums else None
+
+        def summed(own_weights: Matrix, own: Matrix) -> Matrix:
+            return own_weights @ (own if origin is None else minus(own, origin))
+
+        if sp.issparse(centres) or len(parts := row_bands(centres)) <= 1:
+            return Planes(summed(weights, centres), self.width, columns)
+        by_centre = weights.tocsc()
+        planes = np.zeros((len(self.intercepts), self.width))
+        for part in parts:  # SciPy would make a float64 copy of all the float32 centres
+            own = by_centre[:, part].tocsr()
+            scores = np.flatnonzero(np.diff(own.indptr))
+            planes[scores] += summed(own[scores], centres[part])
+        return Planes(planes, self.width, columns)
 
     @property
     def linear_planes(self) -> Planes:
@@ -165,27 +189,56 @@ class KernelModel(Immutable, Generic[Meaning]):
         """``[row, score]``, without the intercepts. A linear model needs no kernel values, and so no GPU."""
         if self.is_linear:
             return self.linear_planes.times(X if len(rows) == X.shape[0] else X[rows])
-        sums = (self.expansion if device is None else self.expansion.on(device)).sums(X, rows)
+        return self._by_score((self.expansion if device is None else self.expansion.on(device)).sums(X, rows))
+
+    def _by_score(self, sums: Array) -> Array:
         return sums[:, 0] if len(self._segments) == 1 else pair_scores(sums)
 
     def _scores(self, X: Matrix, rows: Array, device: Device | None = None) -> Array:
         with np.errstate(over="ignore", invalid="ignore"):
             return require_finite(self._sums(X, rows, device) + self.intercepts)
 
+    @functools.cached_property
+    def _plain_seconds(self) -> float | None:
+        """For one row in NumPy, or None if this model needs no tiles anyway."""
+        needs_tiles = isinstance(self.kernel, Kernel) and not self.is_linear and len(self.rows)
+        return reference_seconds(self.centres) if needs_tiles else None
+
+    def _plain_scores(self, X: Matrix, device: Device | None) -> Array | None:
+        """The scores from NumPy alone, if that spares a new process the tiles and is sure to give their labels."""
+        seconds = self._plain_seconds
+        if device is not None or seconds is None or not allowance.covers(seconds * X.shape[0]):
+            return None
+        assert isinstance(self.kernel, Kernel)
+        with np.errstate(all="ignore"):
+            sums, errors = map(self._by_score, plain_sums(self.kernel, X, self.centres, self.weights, self._segments))
+            scores = sums + self.intercepts
+            is_sure = np.isfinite(scores + errors).all() and not self.outputs.are_in_doubt(scores, errors)
+        return scores if is_sure else None
+
     def _batches(self, X: Matrix) -> list[Array]:
         count = row_count(X)
-        size = 1 + _LINEAR_BATCH_SCORES // len(self.intercepts) if self.is_linear else self.expansion.batch_size
+        if count == 1:
+            return [np.arange(1)]
+        size = 1 + _LINEAR_BATCH_SCORES // len(self.intercepts) if self.is_linear else self.expansion.batch_size(X)
         return [np.arange(first, min(first + size, count)) for first in range(0, count, size)]
 
     def scores(self, X: Matrix, finish: Finish = np.asarray, device: Device | None = None) -> Array:
         """Return ``finish(scores[row, score])``, which is applied batch by batch to bound the memory."""
-        return np.concatenate([finish(self._scores(X, rows, device)) for rows in self._batches(X)])
+        plain = self._plain_scores(X, device)
+        return self._in_batches(X, finish, device) if plain is None else finish(plain)
+
+    def _in_batches(self, X: Matrix, finish: Finish, device: Device | None) -> Array:
+        results = [finish(self._scores(X, rows, device)) for rows in self._batches(X)]
+        return results[0] if len(results) == 1 else np.concatenate(results)
 
     def votes(self, X: Matrix, finish: Finish, device: Device | None = None) -> Array:
         """The same for a ``finish`` that only counts the scores' signs, so float32 serves for most rows."""
+        if (plain := self._plain_scores(X, device)) is not None:
+            return finish(plain)
         screen = self._screen
         if device is not None or screen is None or not screen.pays_for(X):
-            return self.scores(X, finish, device)
+            return self._in_batches(X, finish, device)
         results = []
         for rows in self._batches(X):
             scores, doubts = screen.scores(X, rows)

@@ -11,6 +11,7 @@ import scipy.sparse as sp
 from widemargin.backends.cpu import packing
 from widemargin.backends.cpu.sums import DENSE_BAND
 from widemargin.backends.cpu.tiles import Rows
+from widemargin.backends.lengths import too_short
 from widemargin.runtime.arrays import Array, Matrix, aligned, frozen
 from widemargin.runtime.matrices import column_counts, in_columns, is_hollow, minus, stacked
 from widemargin.runtime.threads import in_slices, in_turn
@@ -19,8 +20,9 @@ NO_COLUMNS = np.zeros(0, np.int32)
 NO_OFFSETS = np.zeros(0, np.int64)
 _NO_SHIFT = np.zeros(0)
 
-SMALL_MATRIX = 1 << 18  # a sparse matrix with no more cells than this is made dense: the copy takes 2 MB
+_SMALL_MATRIX = 1 << 18  # a sparse matrix with no more cells than this is made dense: the copy takes 2 MB
 _SAMPLE = 127  # rows that stand for the matrix; odd, so that a median is one of its values
+_SMALL_SAMPLE = 15  # enough for a centre that only has to lie among the rows, and not to make entries zero
 _FEWEST_SPARSE_ROWS = 512  # fewer dense rows do not repay compressing them
 _SPARSE_SHARE = 0.8  # the costs below are rough, so a sparse layout must promise at most this share of the dense cost
 _LARGEST_GROWTH = 32  # how many times more entries than a sparse matrix its dense copy may have
@@ -65,17 +67,24 @@ def _centre(sample: Array) -> Array:
     return centre
 
 
-def _spaced(chosen: Array) -> Array:
-    """Evenly spaced rows: `_SAMPLE` or somewhat more, if there are that many."""
-    return chosen[:: max(1, len(chosen) // _SAMPLE)]
+def _spaced(chosen: Array, size: int = _SAMPLE) -> Array:
+    """Evenly spaced rows: ``size`` or somewhat more, if there are that many."""
+    return chosen[:: max(1, len(chosen) // size)]
 
 
 def _is_small(count: int, width: int) -> bool:
-    return max(count, 1) * width <= SMALL_MATRIX
+    return max(count, 1) * width <= _SMALL_MATRIX
+
+
+def dense_if_small(X: Matrix) -> Matrix:
+    """A small sparse matrix is laid out densely in any case, and NumPy handles it several times faster than SciPy."""
+    return X.toarray() if sp.issparse(X) and _is_small(*X.shape) else X
 
 
 def _as_dense(X: Matrix, chosen: Array) -> Array:
     """``X[chosen].toarray()``, with checkpoints."""
+    if _is_small(*X.shape):
+        return X.toarray()[chosen]  # SciPy's indexing would cost more
     dense = np.empty((len(chosen), X.shape[1]), X.dtype)
     for part in in_turn(len(chosen), dense.size * _COPY_SECONDS):
         X[chosen[part]].toarray(out=dense[part])
@@ -110,6 +119,7 @@ class Layout:
     entries : in a typical row of a sparse layout, and at least 1.
     known : if the matrix is too wide for a table of its columns, those in use, sorted, and then the width, which
         stands for all others.
+    divides_by_lengths : whether a row that is too short for that gets infinite norms. See `lengths.too_short`.
     """
 
     head: int
@@ -121,6 +131,7 @@ class Layout:
     bands: int = 1
     entries: float = 1.0
     known: Array | None = None
+    divides_by_lengths: bool = False
 
     @classmethod
     def choose(cls, X: Matrix, chosen: Array, *, centre: bool) -> Layout:
@@ -132,10 +143,14 @@ class Layout:
             layout = cls._indexed(X)
             if layout.cost < _SPARSE_SHARE * width:
                 return layout
-        some = _spaced(chosen)[:_SAMPLE]
+        may_compress = count >= _FEWEST_SPARSE_ROWS
+        if not (may_compress or centre):
+            return cls._dense(np.zeros(width))
+        size = _SAMPLE if may_compress else _SMALL_SAMPLE
+        some = _spaced(chosen, size)[:size]
         sample = _as_dense(X, some) if is_sparse else X[some]
         shift = _centre(sample) if centre and count else np.zeros(width)
-        if count >= _FEWEST_SPARSE_ROWS:
+        if may_compress:
             entries = np.count_nonzero(sample != shift) / len(sample)
             bands, cost = _bands(entries, width)
             if cost < _SPARSE_SHARE * width:
@@ -210,10 +225,14 @@ class Layout:
     def rows(self, X: Matrix, chosen: Array, dtype: np.dtype) -> Rows:
         """Copy ``X[chosen]``, dense or sparse, into this layout."""
         if self.places is not None:
-            return self._from_sparse(X, chosen, dtype, self.places)
-        if sp.issparse(X):
-            return self._from_dense(_as_dense(X, chosen), np.arange(len(chosen)), dtype)
-        return self._from_dense(X, chosen, dtype)
+            rows = self._from_sparse(X, chosen, dtype, self.places)
+        elif sp.issparse(X):
+            rows = self._from_dense(_as_dense(X, chosen), np.arange(len(chosen)), dtype)
+        else:
+            rows = self._from_dense(X, chosen, dtype)
+        if self.divides_by_lengths:
+            rows.norms[too_short(rows.norms[:, 0], X, chosen)] = np.inf
+        return rows
 
     def _from_dense(self, X: Array, chosen: Array, dtype: np.dtype) -> Rows:
         X = frozen(X)

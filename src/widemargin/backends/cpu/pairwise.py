@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import threading
+from dataclasses import replace
 
 import numpy as np
 import scipy.sparse as sp
@@ -16,7 +17,7 @@ from widemargin.backends.cpu.layout import Layout
 from widemargin.backends.cpu.simd import register_bytes
 from widemargin.backends.cpu.sums import SKEW, most_additions
 from widemargin.backends.cpu.tiles import CHUNK, Multiply, MultiplyBothWays, Panel, Rows, Store, Tiling, compiled_sweep
-from widemargin.backends.formula import CHI_SQUARED, DOT, Formula
+from widemargin.backends.formula import CHI_SQUARED, COSINE, Formula
 from widemargin.runtime.arrays import FLOAT32, FLOAT64, Array, Matrix, aligned
 from widemargin.runtime.threads import checkpoint, in_slices, in_turn
 
@@ -46,7 +47,7 @@ class Pairwise:
         self._copying = threading.Lock()
         if CHI_SQUARED in formula.primitives:
             require_non_negative(X)
-        ignores_shifts = not {DOT, CHI_SQUARED} & set(formula.primitives)
+        ignores_shifts = formula.ignores_shifts
         self._arrange(Layout.choose(X, chosen, centre=ignores_shifts))
         if rough_first:
             self._assess(FLOAT32)
@@ -64,13 +65,21 @@ class Pairwise:
         require_finite(self.sensitivity)
 
     def _arrange(self, layout: Layout, *, direct: bool = False) -> None:
-        self.layout = layout
+        self.layout = replace(layout, divides_by_lengths=True) if COSINE in self.formula.primitives else layout
         is_nested = not layout.sparse and layout.head > _LONGEST_PLAIN_SUM
         self.tiling = Tiling(self.formula.shape, layout.sparse, layout.carried, direct, is_nested)
         self._rows: dict[np.dtype, Rows] = {}
 
     def _assess(self, dtype: np.dtype) -> None:
-        self._conditioning = Conditioning.of(self.formula, self.rows(dtype).norms, self.layout.cost, self.tiling.direct)
+        everyone = np.arange(len(self.chosen))
+        step = self.holds_at_once(len(everyone), dtype)
+        if step == len(everyone):
+            norms = self.rows(dtype).norms
+        else:
+            norms = np.vstack(
+                [self.some_rows(part, dtype)[0].norms for part in np.split(everyone, everyone[step::step])]
+            )
+        self._conditioning = Conditioning.of(self.formula, norms, self.layout.cost, self.tiling.direct)
         self.diagonal = self._conditioning.diagonal
         self.sensitivity = self._conditioning.sensitivity
         self.allows_rough: bool = not self.tiling.direct and self._conditioning.suits_float32(self.formula)
@@ -102,8 +111,8 @@ class Pairwise:
 
         A few rows do not trigger a copy of all, and neither do many, if that would widen a large float32 matrix.
         """
-        is_widened = dtype.itemsize > self.X.dtype.itemsize and self.X.size * dtype.itemsize > _LARGEST_WIDE_COPY
-        if dtype in self._rows or (_FEW_ROWS * len(which) > len(self.chosen) and not is_widened):
+        count = len(self.chosen)
+        if dtype in self._rows or (_FEW_ROWS * len(which) > count and self.holds_at_once(count, dtype) == count):
             return self.rows(dtype), which
         return self.layout.rows(self.X, self.chosen[which], dtype), np.arange(len(which))
 
