@@ -15,6 +15,7 @@ from benchmarks import (
     linear_models,
     scaling,
     searches,
+    start_up,
 )
 
 SECTIONS = {
@@ -22,7 +23,13 @@ SECTIONS = {
     for section in (
         kernel_svms.two_classes,
         kernel_svms.family,
+        kernel_svms.wide,
+        kernel_svms.small,
+        kernel_svms.held_out,
+        kernel_svms.cache_sizes,
         linear_models.linear,
+        linear_models.logistic,
+        linear_models.wide_linear,
         linear_models.linear_kernel,
         linear_models.linear_scale,
         kernel_machines.ridge_and_logistic,
@@ -32,6 +39,7 @@ SECTIONS = {
         scaling.growth,
         scaling.instructions,
         scaling.cluster,
+        start_up.start_up,
         cliffs.cliffs,
         limits.limits,
         limits.hopeless_margins,

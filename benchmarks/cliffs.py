@@ -54,6 +54,9 @@ class Case:
         )
 
     def load(self, folder):
+        if self.form.endswith("embeddings"):
+            X, y, *_ = Data("glosses", "unit", self.rows, labels="parity" * (self.classes == 2)).load(folder)
+            return X.astype(np.float32 if "float32" in self.form else np.float64), y
         if self.data:
             return Data(self.data, "std", labels=UNLISTED[self.data]).load(folder)[:2]
         random, rows = np.random.default_rng(0), self.rows // self.repeats
@@ -87,8 +90,11 @@ def cases(folder):
         yield from (replace(base, form=form) for form in FORMS)
         yield from (replace(base, form=form, rows=100) for form in ("data frame", "CSR"))
         yield replace(base, repeats=30)
+        yield from (replace(base, form="embeddings", rows=rows) for rows in (100, 600))
+        yield replace(base, form="float32 embeddings", rows=2000)
         if name in CLASSIFIERS:
-            yield from (replace(base, classes=classes) for classes in (5, 30, 200))
+            yield from (replace(base, classes=classes) for classes in (3, 5, 30, 200))
+            yield replace(base, form="embeddings", rows=1500, classes=24)
             yield replace(base, noise=0.6)
         if name in ("SVC", "SVR", "LinearSVC", "LinearSVR", "LogisticRegression"):
             yield from (replace(base, parameters={"C": C}) for C in (1e-3, 1e2, 1e6))

@@ -25,6 +25,9 @@ STAND_INS = {
     "w8a": (8000, 300, 2, 12),
     "connect4": (6000, 126, 3, 42),
     "news20": (2000, 50000, 20, 150),
+    "mushrooms": (6000, 112, 2, 21),
+    "svmguide3": (1200, 22, 2, 0),
+    "cpusmall": (6500, 12, 0, 0),
     "cadata": (8000, 8, 0, 0),
     "kin40k": (8000, 8, 0, 0),
 }
@@ -86,7 +89,15 @@ def noisy_waves():
     return X, (value + 0.6 * random.normal(size=len(X)) > 0).astype(int), 400_000
 
 
-NEED_NO_FILE = {source.__name__: source for source in (digits, shifted_noise, noisy_waves)}
+def topics():
+    """Like embeddings: rows of length 1, near a space of 40 dimensions in which eight classes overlap."""
+    random = np.random.default_rng(0)
+    y = random.integers(8, size=6000)
+    meanings = 0.45 * random.normal(size=(8, 40))[y] + random.normal(size=(len(y), 40))
+    return normalize(meanings @ random.normal(size=(40, 768)) + 4 * random.normal(size=(len(y), 768))), y, 5000
+
+
+NEED_NO_FILE = {source.__name__: source for source in (digits, topics, shifted_noise, noisy_waves)}
 
 
 @dataclass(frozen=True)

@@ -38,18 +38,50 @@ def peak_mebibytes(call, every=0.002):
     return (max(*samples, process.memory_info().rss) - samples[0]) / 2**20
 
 
-def fit_cost(fit):
-    """Return the seconds and the peak memory of ``fit``. A slow one runs only once."""
+def first_cost(fit):
+    """The seconds and the peak memory of one ``fit``."""
     started = time.perf_counter()
     memory = peak_mebibytes(fit)
-    first = time.perf_counter() - started
-    return first if first > 8 else seconds(fit), memory
+    return time.perf_counter() - started, memory
+
+
+def fit_cost(fit, first=None):
+    """The median seconds and the peak memory of ``fit``, whose `first_cost` may be known. A slow one runs only once."""
+    once, memory = first or first_cost(fit)
+    return once if once > 2 else seconds(fit, patience=1), memory
 
 
 def isolated(function, *arguments):
     """Call ``function`` in a new process, so that no library inherits another's threads or memory."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
+
+
+def _send_all(pipe, generate, *arguments):
+    for item in generate(*arguments):
+        pipe.send(item)
+
+
+def watched(generate, *arguments, patience=None):
+    """The last item of a generator that runs in a new process, or None if its second takes over ``patience`` seconds."""
+    context = multiprocessing.get_context("spawn")
+    receiver, sender = context.Pipe(duplex=False)
+    process = context.Process(target=_send_all, args=(sender, generate, *arguments))
+    process.start()
+    sender.close()
+    items = []
+    try:
+        while len(items) != 1 or receiver.poll(patience):
+            items.append(receiver.recv())
+        process.kill()
+        return None
+    except EOFError:
+        process.join()
+        if process.exitcode:
+            raise RuntimeError(f"{generate.__name__}{arguments} failed") from None
+        return items[-1] if items else None
+    finally:
+        process.join()
 
 
 def figure(value):

@@ -65,6 +65,32 @@ SMALL = [
     Workload("linear kernel, 100 x 20,000", Data("shifted_noise"), parameters={"kernel": "linear"}),
 ]
 
+# Nothing is tuned on these: they are only run for the published figures.
+HELD_OUT = [
+    Workload(
+        "wide: glosses, a class against the rest, 8,000 rows, C=3",
+        Data("glosses", "unit", 8000, labels="2", seed=1),
+        parameters={"C": 3},
+    ),
+    Workload(
+        "wide: NuSVC, glosses parity, 4,500 rows", Data("glosses", "unit", 4500, labels="parity", seed=2), "NuSVC"
+    ),
+    Workload("wide: mnist, standardised, 10 classes, 5,000 rows", Data("mnist", "std", 5000, seed=3)),
+    Workload("wide: 768 generated features, 8 classes, 5,000 rows", Data("topics")),
+    Workload("small: letter, 2,500 rows", Data("letter", "std", 2500, seed=4)),
+    Workload("small: mushrooms, dense, 3,000 rows", Data("mushrooms", rows=3000)),
+    Workload("small: svmguide3, C=8", Data("svmguide3", "std"), parameters={"C": 8}),
+    Workload("small: SVR, cpusmall, 2,500 rows", Data("cpusmall", "std", 2500, labels="real"), "SVR"),
+    Workload("narrow: adult, 20,000 rows", Data("adult", "std", 20000)),
+    Workload("narrow: SVR, cpusmall", Data("cpusmall", "std", labels="real"), "SVR"),
+]
+
+CACHED = [
+    (WIDE[1], (50, 200, 1000)),
+    (WIDE[6], (200, 2000)),
+    (Workload("noisy waves, 400,000 rows", Data("noisy_waves")), (200,)),
+]
+
 LINEAR = [
     Workload("magic, C=10", MAGIC, parameters={"C": 10}),
     Workload("magic, raw", Data("magic")),
