@@ -89,12 +89,13 @@ def solve_after_pilots(gram: Gram, problem: Problem, control: Control) -> Point:
         except OutOfTimeError:
             return Point(plain_start(problem).beta, None, "max_time", spent)
         spent = spent.then(Effort(kernel_values=(larger.rows - sample.rows) * found))
+        count = shape[0] if shape else None
         if is_mostly_free:  # the pilot then says only which rows to look at: those beyond its margin, and those near it
             guess = np.zeros(len(excess))
             excess = np.where(np.where(excess > 0, larger.upper, larger.lower) == 0, excess, 0.0)
         else:
             guess = np.where(excess > 0, larger.upper, larger.lower)
-        start = start_near(larger, guess, excess, count=shape[0] if shape else None)._replace(support=support)
+        start = start_near(larger, guess, excess, count=count)._replace(support=support)
     point = solve(gram, problem, start, control.after(spent.iterations))
     return replace(point, effort=spent.then(point.effort))
 

@@ -35,7 +35,6 @@ _COSTLY_SECONDS = 6e-10  # for a value, as on any machine: above this, storing i
 _STORE_SHARE = 0.92  # of the budget; the rest is for the working set's own block
 _USUAL_SUPPORT = 0.5  # of the rows, where no pilot says better: so it is on embeddings
 _ROWS_PER_SUPPORT_VECTOR = 1.3  # that a store needs, as some rows that are tried end without a coefficient
-_NEARLY_ALL = 0.7  # of the rows: leaving out fewer would cost more, as they catch up, than rows that are dropped
 _SMALLEST_STORE = 256  # rows: it must hold a working set
 _FEWEST_ROUGH_ROWS = 1500  # below this most problems are one float64 block, so a float32 copy of the rows is a waste
 _BYTES_PER_FETCHED_ROW = 8192  # of the budget. A cluster's rounds must be large, as each costs two scheduler trips
@@ -136,7 +135,7 @@ def store_shape(gram: Gram, budget: int, support: int | None = None, rows: int |
     values = int(_STORE_SHARE * budget) // fast.dtype.itemsize
     height = _ROWS_PER_SUPPORT_VECTOR * (_USUAL_SUPPORT * rows if support is None else max(support, 1))
     width = max(math.isqrt(values), int(values / height))
-    if width >= _NEARLY_ALL * rows:
+    if width >= rows or rows * rows // 2 <= budget // fast.dtype.itemsize:  # symmetry then makes a dropped row cheap
         width = rows
     height = min(width, values // width)
     return (width, height) if height >= min(rows, _SMALLEST_STORE) else None

@@ -191,6 +191,9 @@ class Store:
         self._owners[slots] = rows
         self._last_used[slots] = self._time
 
+    def holds(self, rows: Array) -> Array:
+        return self._slots[rows] >= 0
+
     def square(self, rows: Array, workspace: Workspace) -> tuple[Square, int]:
         """Return ``K[rows][:, rows]``, and the values computed. Up to ``height`` rows may be given, with columns."""
         self._load(rows)
@@ -204,7 +207,7 @@ class Store:
         if 2 * np.count_nonzero(is_inside) >= self.width:  # else most of each new row would not be wanted
             missing = columns[(self._places[columns] >= 0) & (self._slots[columns] < 0)]
             self._load(missing[: np.count_nonzero(self._owners < 0)])
-        is_stored = self._slots[columns] >= 0
+        is_stored = self.holds(columns)
         if not (is_inside.any() and is_stored.any()):
             return self.gram.product(rows, columns, weights)
 

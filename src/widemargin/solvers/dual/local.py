@@ -36,6 +36,10 @@ _FEWEST_VARIABLES = 512  # a round's Python costs as much as the steps on this m
 _LONGEST_ROUND = 4e8  # steps times variables: under 0.2 s, which Ctrl-C must wait for
 _FEWEST_TO_SHRINK = 256  # rows
 _KEEP_BLOCK = 0.4  # shrinking discards a block of costly values, so more than this share of rows would keep it
+_FEW_NEW_ROWS = (
+    128  # that a round adds to a store. With more, the boundary is still moving, so rows are chosen sparingly
+)
+_NEAR_ROWS = 3  # for each free or violating row: nearly all later violators are among so many
 _MOST_FREE = 0.9  # of a narrow store's columns: with more, too few violators could join the free variables
 _SMALLEST_BLOCK = 256  # variables, whatever the budget: a smaller working set would crawl
 _BLOCK_PADDING = 192  # variables that a layout's padding and a panel's can add
@@ -90,6 +94,8 @@ class LocalScores(Record):
             self.kept.store = start.known.store
         elif rounds.store_shape:
             self.kept.store = Store(self.kept.gram, *rounds.store_shape)
+        self._is_filling_store = True
+        self._is_near: Array | None = None
         self._diagonal = gram.diagonal()
         self._workspace = Workspace()
         self._chosen = np.arange(0)
@@ -121,9 +127,17 @@ class LocalScores(Record):
         return distance <= (_HOPELESS_DISTANCE if is_long else noise.VANISHING)
 
     def unshrink(self) -> bool:
-        if self.kept.is_whole:
+        """The rows that were near the boundary come first. If one violates, the far ones need not catch up twice."""
+        kept = self.kept
+        if kept.is_whole:
             return False
-        self.kept.unshrink()
+        if self._is_near is not None and np.count_nonzero(self._is_near[kept.active]) < self._is_near.sum():
+            kept.unshrink(self._is_near)
+            return True
+        kept.unshrink()
+        if self._is_narrow:
+            slacks = selection.slacks(self.problem, self.beta, kept.scores)
+            self._is_near = selection.least(slacks, _NEAR_ROWS * int(np.count_nonzero(slacks < 0)))
         return True
 
     def verify(self, negligible: float) -> None:
@@ -133,13 +147,13 @@ class LocalScores(Record):
         self.kept.use_float64()
 
     def improve(self, violation: float, goal: float, max_steps: float) -> Round:
-        self._shrink()
         self._focus_the_store()
+        self._shrink()
         result = self._pivot(goal, max_steps) if self._should_pivot() else self._smo(violation, goal, max_steps)
         self.steps += result.steps
         if self.problem.largest_unit and self._seconds > self._next_look:  # `_classes_touch` needs every support vector
             self._next_look = self._seconds + _LOOK_SECONDS
-            self.unshrink()
+            self.kept.unshrink()
         return result
 
     def _shrink(self) -> None:
@@ -157,17 +171,22 @@ class LocalScores(Record):
         is_active[self.kept.active] = True
         self._chosen = self._chosen[is_active[self._chosen % self.problem.rows]]
 
+    @property
+    def _is_narrow(self) -> bool:
+        return self.kept.store is not None and self.kept.store.width < self.problem.rows
+
     def _focus_the_store(self) -> None:
         """A store with few columns serves only as many active rows: those that are nearest the boundary."""
         kept = self.kept
-        if kept.store is None or kept.store.width == self.problem.rows:
+        if kept.store is None or not self._is_narrow:
             return
         if not self.control.options.shrinking or self._free_count() > _MOST_FREE * kept.store.width:
             kept.store = None
             return
         if len(kept.active) > kept.store.width:
-            slacks = selection.slacks(self.problem, self.beta, kept.scores, self._midpoints)
+            slacks = selection.slacks(self.problem, self.beta, kept.scores)
             self._keep(selection.least(slacks[kept.active], kept.store.width))
+            self.survey()
         kept.store.focus(kept.active)
 
     def _room(self) -> int:
@@ -188,7 +207,8 @@ class LocalScores(Record):
         """Up to how many active variables are one working set, and the size of one otherwise. Found by trial."""
         if self.kept.store:
             height = self.kept.store.height
-            return min(int(os.environ.get("WH", 1536)), height), min(int(os.environ.get("WS", 512)), height)
+            size = int(os.environ.get("WS", 512)) if self._is_filling_store else int(os.environ.get("WL", 1536))
+            return min(int(os.environ.get("WH", 1800)), height), min(size, height)
         if not self._has_costly_values:
             return 2048, 2048 if variables > 12_000 else 1024
         twins = len(self.beta) // self.problem.rows
@@ -232,6 +252,7 @@ class LocalScores(Record):
         kept = self.kept
         rows = np.where(layout < 0, layout.max(), layout) % self.problem.rows  # any row will do as padding
         if kept.store:
+            self._is_filling_store = np.count_nonzero(~kept.store.holds(rows)) > _FEW_NEW_ROWS
             square, computed = kept.store.square(rows, self._workspace)
         else:
             square = kept.gram.square(rows, self._workspace)
@@ -316,7 +337,7 @@ def solve_locally(gram: Gram, problem: Problem, start: Start, rule: Rule, rounds
         kept.begin(start.active if control.options.shrinking else None)
         status = status_of(optimise(scores, rule)[0])
         if status not in ("converged", "precision_limit"):  # those have just checked every row
-            scores.unshrink()
+            kept.unshrink()
             if rule.needs_proof:
                 kept.verify(NEGLIGIBLE * rule.tol * scores.survey().unit)
         if rule.needs_proof:

@@ -63,7 +63,7 @@ class Scores(Protocol):
         """Optimise a working set, at most until its violation is ``goal``, and update the active rows' scores."""
 
     def unshrink(self) -> bool:
-        """Make every row active, with its score up to date. Return whether any was not."""
+        """Make more rows active, or all, with their scores up to date. Return False if all already are."""
 
     def verify(self, negligible: float) -> None:
         """Recompute in float64 each score that could decide the violation, unless its error is negligible."""
@@ -108,7 +108,10 @@ def optimise(scores: Scores, rule: Rule) -> tuple[int, int]:
 
         # The active rows look optimal. Look at the others, and then at scores that can be trusted.
         plausible = goal + DEVIATIONS * survey.noise if survey.is_rough else goal
-        if scores.unshrink() and not is_stuck and scores.survey().violation > plausible:
+        is_violated = False
+        while not is_violated and scores.unshrink():
+            is_violated = not is_stuck and scores.survey().violation > plausible
+        if is_violated:
             continue
         if not rule.needs_proof:
             return CONVERGED, steps

@@ -6,7 +6,7 @@ import numpy as np
 
 from widemargin.runtime.arrays import Array
 from widemargin.runtime.jit import jit
-from widemargin.solvers.optimality import BOTTOM, TOP
+from widemargin.solvers.optimality import BOTTOM, TOP, multipliers_of
 from widemargin.solvers.problem import Problem
 
 _KEPT_SHARE = 0.6  # of a working set, at most, are free variables of the last one: with fewer, rounds zigzag
@@ -82,9 +82,9 @@ def rows_to_keep(
     return marks if np.count_nonzero(marks) < most * len(marks) else None
 
 
-def slacks(problem: Problem, beta: Array, scores: Array, midpoints: Array) -> Array:
+def slacks(problem: Problem, beta: Array, scores: Array) -> Array:
     """How far each row's score is from making one of its variables move. It is below zero for a violator."""
-    excess = problem.gradient(scores) - midpoints[problem.group]
+    excess = problem.gradient(scores) - multipliers_of(problem, beta, scores)[problem.group]
     from_rising = np.where(beta < problem.upper, -excess, np.inf)
     from_falling = np.where(beta > problem.lower, excess, np.inf)
     by_variable = np.where(problem.is_free(beta), -np.inf, np.minimum(from_rising, from_falling))
@@ -93,6 +93,9 @@ def slacks(problem: Problem, beta: Array, scores: Array, midpoints: Array) -> Ar
 
 def least(values: Array, count: int) -> Array:
     """Mark so many of the least values, and of equal ones the first."""
-    marks = np.zeros(len(values), np.bool_)
-    marks[np.argsort(values, kind="stable")[:count]] = True
+    if count >= len(values):
+        return np.ones(len(values), np.bool_)
+    border = np.partition(values, count)[count]
+    marks = values < border
+    marks[np.flatnonzero(values == border)[: count - np.count_nonzero(marks)]] = True
     return marks
