@@ -5,6 +5,7 @@ The tiles depend on the shapes alone, so the thread count cannot change a result
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable
@@ -26,6 +27,7 @@ LARGEST_IN_ONE_CALL = 2000  # the side of a matrix that one core factorises in a
 _FLOPS_IN_ONE_CALL = 4e9  # about 0.1 s of one core
 _TILE = 256  # wide enough for BLAS to run near its peak
 _LONG_SIDE = 1024  # of a tile of a product, which then takes 0.1 s at a depth of 8,000
+_COLUMN_PARTS = 4  # of a product of few rows: each has a result of its own, of up to 8 MB
 _PIVOTS_PER_PANEL = 64  # as in LAPACK: within a panel the work is on single rows, which is slow
 
 
@@ -74,12 +76,26 @@ def mirror_upper(matrix: Array) -> None:
 
 
 def row_products(X: Array) -> Array:
-    """``X @ X.T``"""
-    if len(X) * X.size <= _FLOPS_IN_ONE_CALL:
-        return X @ X.T
-    total = np.zeros((len(X), len(X)))
-    with blas.single_threaded():
-        add_outer_products(total, 1.0, X.T)
+    """``X @ X.T``, in float64."""
+    if len(X) > _LONG_SIDE:
+        total = np.zeros((len(X), len(X)))
+        with blas.single_threaded():
+            for depth in _tiles(X.shape[1], _LONG_SIDE):
+                add_outer_products(total, 1.0, X[:, depth].astype(np.float64, copy=False).T)
+    else:  # too few rows to share out, so the threads take a part of the columns each
+        depths = _tiles(X.shape[1], _LONG_SIDE)
+
+        def of_part(first: int) -> Array:
+            part = np.zeros((len(X), len(X)))
+            for depth in depths[first::_COLUMN_PARTS]:
+                checkpoint()
+                add_square(part, 1.0, X[:, depth].astype(np.float64, copy=False).T)
+            return part
+
+        with blas.single_threaded():
+            total = functools.reduce(
+                np.ndarray.__iadd__, parallel_map(of_part, range(_COLUMN_PARTS)[: len(depths) or 1])
+            )
     mirror_upper(total)
     return total
 

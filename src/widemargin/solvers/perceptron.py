@@ -61,7 +61,7 @@ def _visit_rows(X: Csr, signs: Array, plane: Array, wrong: Array) -> None:
     for row in range(len(signs)):
         wrong[row] = not signs[row] * (row_dot(X, row, plane) + plane[-1]) > 0
         if wrong[row]:
-            add_row(X, row, signs[row], plane, X.starts[row])
+            add_row(X, row, signs[row], plane)
             plane[-1] += signs[row]
 
 

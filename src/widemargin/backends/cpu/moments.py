@@ -32,10 +32,10 @@ def _pack(X: Buffer, row: Value, root: Value, packed: Buffer, slot: Value) -> No
     width = X.shape[1]
     whole = end_of_vectors(0, width, _STRIP)
     for at in loop(0, whole, _STRIP):
-        packed[at * _CHUNK + slot * _STRIP] = X.load(row * width + at, _STRIP) * root
+        packed[at * _CHUNK + slot * _STRIP] = root * X.load(row * width + at, _STRIP)
     rest = whole * (_CHUNK - 1) + slot * _STRIP
     for at in loop(whole, width):
-        packed[rest + at] = X[row * width + at] * root
+        packed[rest + at] = root * X[row * width + at]
     packed[rest + width] = root
 
 
