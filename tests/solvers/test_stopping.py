@@ -118,9 +118,10 @@ CASES = {
     "coordinate descent": lambda: Linear(
         LinearMethod.COORDINATE_DESCENT, counts(300, 2000, 15) / 3, lambda: Piecewise(SIGNS, COSTS, squared=True)
     ),
-    "few features": lambda: Linear(
-        LinearMethod.FEW_FEATURES, noisy(300, 450)[0], lambda: Logistic(SIGNS, COSTS / 20), l2=0.0, l1=1.0
+    "proximal": lambda: Linear(
+        LinearMethod.PROXIMAL, noisy(300, 450)[0], lambda: Logistic(SIGNS, COSTS / 20), l2=0.0, l1=1.0
     ),
+    "row space": lambda: Linear(LinearMethod.ROW_SPACE, noisy(300, 700)[0], lambda: Logistic(SIGNS, COSTS)),
     "kernel logistic": KernelLogistic,
     "ridge, factorised": lambda: DualRidge(RidgeMethod.FACTORISE),
     "ridge, iterated": lambda: DualRidge(RidgeMethod.CONJUGATE_GRADIENTS),

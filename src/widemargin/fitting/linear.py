@@ -38,11 +38,12 @@ _MOST_JUDGING_ROUNDS = 200  # a solve takes a few dozen
 class _Problems:
     """Linear problems on one set of rows. Their ``theta`` has the weights of ``columns``, and last the intercept."""
 
-    def __init__(self, X: Matrix, fit_intercept: bool, judged: Planes | None = None) -> None:
+    def __init__(self, X: Matrix, count: int, fit_intercept: bool, judged: Planes | None = None) -> None:
         narrow, self.columns = without_empty_columns(X)
         if self.columns is not None and judged is not None:  # a weight in an empty column still has its penalty
             self.columns = np.union1d(self.columns, used_columns(judged.sparse()))
             narrow = in_columns(X, self.columns)
+        self.count = count
         self.fit_intercept = fit_intercept
         self.design, self._offsets = cheapest_design(narrow, may_shift=fit_intercept)
 
@@ -57,7 +58,7 @@ class _Problems:
 
     def solve(self, task: Task, start: Array | None, control: Control) -> tuple[Solution, str]:
         problem = self.problem(task)
-        chosen = plan.for_linear(problem, control.tol, is_warm=start is not None)
+        chosen = plan.for_linear(problem, control.tol, is_warm=start is not None, problems=self.count)
         found = solve_linear(problem, chosen.method, control, aim=chosen.aim, warm=start)
         intercepts = found.intercepts
         if self._offsets is not None:
@@ -66,8 +67,8 @@ class _Problems:
             intercepts = intercepts - intercepts.mean()
         return replace(found, intercepts=intercepts), str(chosen)
 
-    def each(self, tasks: Sequence[Task]) -> int:
-        return plan.linear_problems_at_once(self.design.entries, self.design.rows, len(tasks))
+    def at_once(self) -> int:
+        return plan.linear_problems_at_once(self.design.entries, self.design.rows, self.count)
 
 
 @dataclass(frozen=True)
@@ -92,9 +93,9 @@ def solve_tasks(
         return replace(found, duals=found.duals if len(tasks) == 1 else None), route
 
     with control.limits.enforced(), blas.single_threaded():
-        problems = _Problems(X, fit_intercept)
+        problems = _Problems(X, len(tasks), fit_intercept)
         start = None if warm is None else problems.theta_of(warm.planes, warm.intercepts)
-        solutions, routes = zip(*parallel_map(solve, tasks, problems.each(tasks)), strict=True)
+        solutions, routes = zip(*parallel_map(solve, tasks, problems.at_once()), strict=True)
     if warm is None:
         require_progress(solutions, control)
     weights = np.zeros((outputs.score_count, problems.design.width))
@@ -152,6 +153,6 @@ def certify_linear(
         return certificate_of(primal, bound)
 
     with blas.single_threaded():
-        problems = _Problems(X, fit_intercept, planes)
+        problems = _Problems(X, len(tasks), fit_intercept, planes)
         theta = problems.theta_of(planes, intercepts)
-        return Certificate.total(parallel_map(judge, tasks, problems.each(tasks)))
+        return Certificate.total(parallel_map(judge, tasks, problems.at_once()))

@@ -64,7 +64,10 @@ _LEAST_SHARE = 8 << 20  # bytes, even when stored values have taken the whole bu
 _WIDE = 1000  # features: past this, a Newton step on sparse rows costs more than many passes of coordinate descent
 _TINY_ENTRIES = 1 << 13  # up to here, going far beyond tol is nearly free, and makes equivalent inputs agree
 _FINEST_GAP = 1e-14  # what float64 can reach
-_MANY_FEATURES = 400  # with an L1 penalty: twice the smallest working set of features
+_MANY_WEIGHTS = 256  # with an L1 penalty: up to here, Hessians cost less than the sweeps of coordinate descent
+_LONG_ROW = 100  # entries: with fewer, even a Hessian is cheap
+_MILD_COST = 3.0  # C times a row's squared norm: up to here, as for unit embeddings, the dual needs only tens of passes
+_FEW_ROWS = 500  # their dot products cost as much as the passes over the features of one output's solve
 _LEAST_PARALLEL_WORK = 150_000  # entries: below this a linear solve is mostly Python, and would queue for the GIL
 _ENTRIES_PER_ROW = 20  # what a row's loss costs, beside its features
 _LARGEST_PRIMAL_RIDGE = 3000  # features: their Cholesky factor then takes a quarter of a second
@@ -215,20 +218,34 @@ class LinearPlan:
         return self.method.value
 
 
-def for_linear(problem: LinearProblem, tol: float, *, is_warm: bool) -> LinearPlan:
+def for_linear(problem: LinearProblem, tol: float, *, is_warm: bool, problems: int = 1) -> LinearPlan:
+    """So many ``problems`` share the design."""
     design = problem.design
-    is_tiny = design.entries <= _TINY_ENTRIES
-    if design.is_sparse:
-        is_wide = design.width > min(_WIDE, design.rows)
-    else:
-        is_wide = design.is_stored and design.width > design.rows and not is_tiny
-    if problem.l1 and design.is_stored and design.width > _MANY_FEATURES:
-        method = LinearMethod.FEW_FEATURES
-    elif is_wide and not is_warm and isinstance(problem.loss, Piecewise) and (problem.l2, problem.l1) == (1, 0):
-        method = LinearMethod.COORDINATE_DESCENT
-    else:
-        method = LinearMethod.NEWTON
-    return LinearPlan(method, min(tol, _FINEST_GAP) if is_tiny else None)
+    if design.entries <= _TINY_ENTRIES and not design.is_sparse:
+        return LinearPlan(LinearMethod.NEWTON, min(tol, _FINEST_GAP))
+    if not design.is_stored:
+        return LinearPlan(LinearMethod.NEWTON, None)
+    if problem.l1:
+        has_many_weights = design.width * problem.loss.outputs > _MANY_WEIGHTS
+        return LinearPlan(LinearMethod.PROXIMAL if has_many_weights else LinearMethod.NEWTON, None)
+    if is_warm or not problem.l2:
+        return LinearPlan(LinearMethod.NEWTON, None)
+    has_few_rows = design.rows <= min(_FEW_ROWS * (problems * problem.loss.outputs) ** 0.5, design.width / 2)
+    if has_few_rows and not design.is_sparse:
+        return LinearPlan(LinearMethod.ROW_SPACE, None)
+    return LinearPlan(LinearMethod.COORDINATE_DESCENT if _has_easy_dual(problem) else LinearMethod.NEWTON, None)
+
+
+def _has_easy_dual(problem: LinearProblem) -> bool:
+    design = problem.design
+    loss = problem.loss
+    if not isinstance(loss, Piecewise) or problem.l2 != 1:
+        return False
+    if design.width > (min(_WIDE, design.rows) if design.is_sparse else design.rows):
+        return True
+    if design.entries < _LONG_ROW * design.rows:
+        return False
+    return bool(np.max(loss.costs * design.row_squares()) <= _MILD_COST)
 
 
 def linear_problems_at_once(entries: int, rows: int, problems: int) -> int:

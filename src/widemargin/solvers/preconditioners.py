@@ -11,7 +11,7 @@ from widemargin.runtime.arrays import Array
 from widemargin.runtime.threads import parallel_map
 from widemargin.solvers.cg import Operator
 
-SAMPLE_PER_FEATURE = 10  # rows, which estimate the moments well enough to precondition
+_SAMPLE_PER_FEATURE = 10  # rows, which estimate the moments well enough to precondition
 _FEWEST_SAMPLED_FEATURES = 100  # added to the width, as a narrow sample is cheap but noisy
 _ROWS_PER_SAMPLED_ROW = 20  # so large a sample costs little beside the products with all rows
 _JITTERS = 1e-14, 1e-11, 1e-8, 1e-5, 1e-2  # added to a unit diagonal, in turn, until rounding allows a factor
@@ -44,9 +44,13 @@ def masking_intercept(moments: Array, fit_intercept: bool) -> Array:
     return moments
 
 
+def sample_size(design: Design) -> int:
+    return max(_SAMPLE_PER_FEATURE * (design.width + _FEWEST_SAMPLED_FEATURES), design.rows // _ROWS_PER_SAMPLED_ROW)
+
+
 def sampled_moments(design: Design, weights: Array) -> Array:
     """Estimate the moments from rows drawn in proportion to their weights."""
-    count = max(SAMPLE_PER_FEATURE * (design.width + _FEWEST_SAMPLED_FEATURES), design.rows // _ROWS_PER_SAMPLED_ROW)
+    count = sample_size(design)
     if np.count_nonzero(weights) <= count:
         return design.moments(weights)
     running = np.cumsum(weights)

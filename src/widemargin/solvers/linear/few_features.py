@@ -1,4 +1,7 @@
-"""An L1 penalty leaves most weights at zero, so solve for a working set: the others, and the worst violators."""
+"""An L1 penalty leaves most weights at zero, so solve for a working set: the others, and the worst violators.
+
+These rounds of Newton's method finish the problems that are too ill-conditioned for `proximal`.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,7 @@ from widemargin.solvers.linear.newton import PROGRESS, Newton
 from widemargin.solvers.linear.problem import LinearProblem
 
 FEWEST_CANDIDATES = 200  # Newton's steps on so few features are cheap
-_NEARLY_VIOLATING = 0.8  # of the L1 penalty: a feature with such a gradient may soon need a weight
+NEARLY_VIOLATING = 0.8  # of the L1 penalty: a feature with such a gradient may soon need a weight
 _GAIN_PER_ROUND = 30  # the working set is still wrong, so solving it further than this would be wasted
 _MOST_INNER_ITERATIONS = 100  # after these, a new working set is the better hope
 _SMALL_GAP = 1e-6  # below it, rounds without progress are put down to rounding
@@ -36,7 +39,7 @@ def solve_on_few_features(problem: LinearProblem, best: Incumbent, control: Cont
         is_stalled = idle > _MOST_IDLE_ROUNDS or (idle >= _MOST_IDLE_ROUNDS_AT_SMALL_GAP and best.gap < _SMALL_GAP)
         if best.gap <= aim or best.limit or is_stalled:
             return
-        features = _working_set(problem, theta, beta)
+        features = working_set(problem, theta, problem.pull(beta))
         unknowns = np.append(features, problem.design.width)  # and the intercept
         reduced = replace(problem, design=problem.design.columns(features))
         part = Incumbent(theta[unknowns], beta)
@@ -51,11 +54,13 @@ def solve_on_few_features(problem: LinearProblem, best: Incumbent, control: Cont
         best.iterations += 1
 
 
-def _working_set(problem: LinearProblem, theta: Array, beta: Array) -> Array:
+def working_set(problem: LinearProblem, theta: Array, pull: Array) -> Array:
+    """The features that have a weight, and of the others those with the steepest gradients."""
     is_used = theta[:-1].any(axis=1)
-    gradient_sizes = np.abs(problem.pull(beta)[:-1]).max(axis=1)
-    urgency = np.where(is_used, np.inf, gradient_sizes / problem.l1)
+    gradient_sizes = np.abs(pull[:-1]).max(axis=1)
+    gradient_sizes[is_used] = np.inf
+    wanted = np.flatnonzero(gradient_sizes > NEARLY_VIOLATING * problem.l1)
     room = max(FEWEST_CANDIDATES, 2 * int(is_used.sum()))
-    wanted = max(1, int((urgency > _NEARLY_VIOLATING).sum()))
-    count = min(room, wanted)
-    return np.sort(np.argpartition(-urgency, count - 1)[:count])
+    if len(wanted) > room:
+        return np.sort(wanted[np.argpartition(-gradient_sizes[wanted], room - 1)[:room]])
+    return wanted if len(wanted) else np.zeros(1, np.intp)  # the intercept may still need a step

@@ -97,6 +97,14 @@ class Loss(ABC):
             return positive * (fall / rise) + negative
         return positive + negative * (rise / fall if fall else 1.0)
 
+    def forecast(self, derivatives: Derivatives, change: Array) -> Array | None:
+        """The ``beta`` that the quadratic model expects after this change of the scores, if it is worth having.
+
+        After an exact Newton step it matches the new weights exactly, so it bounds the optimum far more closely than
+        the true ``beta`` does, whose small errors the dual objective squares and sums over all rows.
+        """
+        return None
+
     def first_intercept(self) -> float:
         return 0.0
 
@@ -192,6 +200,11 @@ class Logistic(_Scalar):
 
     def value(self, scores: Array) -> float:
         return float(self.costs @ losses.logistic(self.signs * scores[:, 0]))
+
+    def forecast(self, derivatives: Derivatives, change: Array) -> Array:
+        beta = derivatives.beta - derivatives.diagonal * change
+        signed_costs = self.arrays[0][:, None]
+        return beta.clip(np.minimum(signed_costs, 0), np.maximum(signed_costs, 0), out=beta)
 
     def dual_value(self, beta: Array) -> float:
         share = np.abs(beta[:, 0]) / np.maximum(self.costs, TINY)

@@ -53,6 +53,7 @@ _DAMPING_DECAY = 5
 _FIRST_L1_STIFFNESS = 30  # smooths the kink over a change of weight that moves the scores by about 1 / 30
 
 _ESTIMATE_MARGIN = 10  # the gradient's bound on the gap is loose, so the proof is tried this early
+_FORECAST_MARGIN = 5  # an exact step whose decrement is this near the aim usually ends within it
 _NEGLIGIBLE_LOSS = 1e-10  # of the total cost: with no penalty, separable data approach 0 and never reach it
 _HARD_MARGIN_SHARE = 1e-6  # of C: coefficients below it are lost in the rounding of the margins
 
@@ -70,6 +71,7 @@ class Newton:
         self.loss_descent = problem.pull(self.derivatives.beta)  # minus the loss's gradient
         self.objective = problem.primal(self.theta, self.scores)
         self.decrement = math.inf
+        self.forecast: Array | None = None  # of beta, if the last step may have been the last
         self.tightened = 1.0
         self.damping = _FIRST_DAMPING
         self.least_cost = float(np.min(loss.costs, where=loss.costs > 0, initial=np.inf))
@@ -101,7 +103,7 @@ class Newton:
             best.limit = self.control.limits.reached(best.iterations)
             if best.limit:
                 break
-            steps, sufficient_cost = self._round()
+            steps, sufficient_cost = self._round(aim)
             best.iterations += 1
             if sufficient_cost is not None:
                 self._finish_as_hard_margin(sufficient_cost, aim)
@@ -124,10 +126,10 @@ class Newton:
     def _has_large_decrement(self) -> bool:
         return self.decrement > _SMALL_DECREMENT * self.objective
 
-    def _round(self) -> tuple[int, float | None]:
+    def _round(self, aim: float) -> tuple[int, float | None]:
         """Return the steps taken, and a smaller C with the same optimum if one came to light."""
         for steps in range(1, _MOST_STEPS_PER_ROUND + 1):
-            self._step()
+            self._step(aim)
             sufficient_cost = self._sufficient_cost()
             if sufficient_cost is not None:
                 return steps, sufficient_cost
@@ -181,7 +183,8 @@ class Newton:
         else:
             self.loss_descent = problem.pull(self.derivatives.beta)
 
-    def _step(self) -> None:
+    def _step(self, aim: float) -> None:
+        self.forecast = None
         descent, penalty = self._descent_and_penalty()
         accuracy = (self.decrement / (self.objective or 1.0)) ** 0.25  # the root of the gradient's relative size
         accuracy = min(_LOOSEST_ACCURACY, max(_TIGHTEST_ACCURACY, accuracy))
@@ -193,6 +196,8 @@ class Newton:
             self.decrement = 0.0
             return
         change = self.problem.scores(direction)
+        if self.is_smooth and self.system.was_exact and self.decrement < _FORECAST_MARGIN * aim * self.objective:
+            self.forecast = self.problem.loss.forecast(self.derivatives, change)
         length = self._step_length(direction, change)
         if length < _SHORT_STEP:
             self.damping = min(1.0, _DAMPING_GROWTH * self.damping)
@@ -247,23 +252,26 @@ class Newton:
         """Return the relative gap. A quick estimate comes first, and the proof only once that passes."""
         problem = self.problem
         if self.is_smooth and problem.l2:
+            if self.forecast is not None and self._has_large_decrement():
+                return self._offer(self.forecast)
             descent = self.loss_descent[:-1] - problem.l2 * self.theta[:-1]
             estimate = float(np.vdot(descent, descent)) / (2 * problem.l2) / (self.objective or 1.0)
             if estimate > _ESTIMATE_MARGIN * aim and self._has_large_decrement():
                 return estimate
+            return self._offer(self.derivatives.beta)
         self.objective = problem.primal(self.theta, self.scores)
         if not self.is_smooth and (problem.l2 or problem.l1):
             estimate = relative_gap(self.objective, problem.dual(self.derivatives.beta, self.loss_descent))
             if estimate > aim:
                 return estimate
-        return self._offer()
+        return self._offer(self.derivatives.beta)
 
     def _assess(self) -> float:
         """Return the relative gap, as proved."""
         self.objective = self.problem.primal(self.theta, self.scores)
-        return self._offer()
+        return self._offer(self.derivatives.beta)
 
-    def _offer(self) -> float:
+    def _offer(self, beta: Array) -> float:
         """Offer the iterate to ``best``, with objectives computed afresh, and return the gap of that."""
         problem = self.problem
         best = self.best
@@ -278,8 +286,10 @@ class Newton:
             is_at_kink = self.lasso.derivatives(theta[:-1]).diagonal > 0
             theta = theta.copy()
             theta[:-1][is_at_kink] = 0
-        beta = self.derivatives.beta
-        best.offer(theta, problem.primal(theta, problem.scores(theta)), beta, problem.dual(beta))
+        primal = problem.primal(theta, problem.scores(theta))
+        if self.is_smooth:
+            self.objective = primal
+        best.offer(theta, primal, beta, problem.dual(beta))
         return best.gap
 
     def _recentre(self, tightening: float) -> None:

@@ -47,13 +47,16 @@ class LinearProblem:
         pull[-1] = beta.sum(axis=0) if self.fit_intercept else 0.0
         return pull
 
-    def primal(self, theta: Array, scores: Array) -> float:
-        checkpoint()
+    def penalty(self, theta: Array) -> float:
         weights = theta[:-1]
         penalty = self.l2 / 2 * np.vdot(weights, weights)
         if self.l1:
             penalty += self.l1 * np.abs(weights).sum()
-        return float(penalty + self.loss.value(scores))
+        return float(penalty)
+
+    def primal(self, theta: Array, scores: Array) -> float:
+        checkpoint()
+        return self.penalty(theta) + self.loss.value(scores)
 
     def separating(self, theta: Array, scores: Array) -> Array | None:
         """For a hinge: ``theta`` scaled to give every row a margin of at least 1, if it separates the classes."""

@@ -18,6 +18,8 @@ from widemargin.solvers.linear.few_features import solve_on_few_features
 from widemargin.solvers.linear.incumbent import Incumbent
 from widemargin.solvers.linear.newton import Newton
 from widemargin.solvers.linear.problem import LinearProblem, certificate_of
+from widemargin.solvers.linear.proximal import ProximalNewton
+from widemargin.solvers.linear.row_space import solve_in_row_space
 from widemargin.solvers.solution import Effort, Solution
 
 _TIGHTENING_AFTER_DESCENT = 4.0  # its multipliers are already good, so less smoothing will do
@@ -26,7 +28,8 @@ _TIGHTENING_AFTER_DESCENT = 4.0  # its multipliers are already good, so less smo
 class LinearMethod(enum.Enum):
     NEWTON = "Newton's method"  # for any problem
     COORDINATE_DESCENT = "dual coordinate descent"  # for a stored design, a `Piecewise` loss, l2 = 1 and l1 = 0
-    FEW_FEATURES = "Newton's method on a working set of features"  # for a stored design and l1 > 0
+    PROXIMAL = "proximal Newton steps on a working set of features"  # for a stored design, a smooth loss and l1 > 0
+    ROW_SPACE = "Newton's method in the span of the rows"  # for a dense design, l2 > 0 and l1 = 0
 
 
 def solve_linear(
@@ -39,7 +42,7 @@ def solve_linear(
 ) -> Solution:
     """Minimise until the duality gap is within ``tol`` of the objective, or within ``aim`` if that is less.
 
-    ``warm`` is a ``theta`` to start from. Coordinate descent works on the dual, and has no use for it.
+    ``warm`` is a ``theta`` to start from. Only Newton's method and the proximal one have a use for it.
     """
     aim = control.tol if aim is None else min(aim, control.tol)
     theta = problem.first_theta() if warm is None else warm
@@ -64,15 +67,20 @@ def solve_linear(
 
 
 def _improve(problem: LinearProblem, method: LinearMethod, best: Incumbent, control: Control, aim: float) -> None:
-    if method is LinearMethod.FEW_FEATURES:
-        solve_on_few_features(problem, best, control, aim)
-        return
-    if method is LinearMethod.COORDINATE_DESCENT:
+    """Newton's method, which does not mind ill-conditioning, finishes whatever a quicker method leaves."""
+    if method is LinearMethod.PROXIMAL:
+        ProximalNewton(problem, best, control).run(aim)
+    elif method is LinearMethod.COORDINATE_DESCENT:
         CoordinateDescent(problem, best, control).run(aim)
-        if best.gap <= aim or best.limit:
-            return
-        problem.loss.recentre(best.beta, _TIGHTENING_AFTER_DESCENT)  # it has slowed down, and Newton finishes
-    Newton(problem, best, control).run(aim)
+        problem.loss.recentre(best.beta, _TIGHTENING_AFTER_DESCENT)
+    elif method is LinearMethod.ROW_SPACE:
+        solve_in_row_space(problem, best, control, aim)
+    if best.gap <= aim or best.limit:
+        return
+    if method is LinearMethod.PROXIMAL:
+        solve_on_few_features(problem, best, control, aim)
+    else:
+        Newton(problem, best, control).run(aim)
 
 
 def _solution(theta: Array, beta: Array, status: Status, certificate: Certificate, best: Incumbent) -> Solution:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import enum
 import functools
 import itertools
+import math
 
 import numpy as np
 import scipy.sparse as sp
@@ -23,28 +24,29 @@ from widemargin.runtime.control import Control
 from widemargin.runtime.matrices import canonical
 from widemargin.runtime.threads import checkpoint
 from widemargin.solvers.cg import Operator, conjugate_gradients
+from widemargin.solvers.linear.leading import DIAGONAL_SHARE, has_leading_directions, in_leading_directions
 from widemargin.solvers.linear.loss import Derivatives
 from widemargin.solvers.linear.problem import LinearProblem
 from widemargin.solvers.preconditioners import (
-    SAMPLE_PER_FEATURE,
     add_to_diagonal,
     block_diagonal,
     factorised,
     masking_intercept,
+    sample_size,
 )
 
 LARGEST_FACTOR = 3000  # unknowns: their Hessian takes 72 MB, and its factor a quarter of a second
 _ALWAYS_FACTORED = 64  # unknowns: their factor costs less than the Python of one iteration
 _MOST_FACTORED_ROWS = 6000  # their dot products take 288 MB
 _MOST_CG_STEPS = 1000  # any iterate is a direction of descent, so Newton's method can go on from it
-_FEWEST_EXPECTED_STEPS = 8.0  # of conjugate gradients, on a well-conditioned system
+_FEWEST_EXPECTED_STEPS = 5.0  # of conjugate gradients, on a well-conditioned system
 _EXPECTED_GROWTH = 1.5  # systems get harder as the smoothing tightens
 _EXPECTED_DECAY = 0.9  # so that iterating is tried again after a hard system
 _SECONDS_PER_FLOP = 2.5e-11
 _CALL_SECONDS = 1e-4  # of Python around a factorisation or a sum of moments
+_CALLS_PER_BLOCK = 3  # drawing its sample, summing it, and factorising
 _NARROWEST_UPDATE = 30  # features: up to here, finding the rows that changed costs as much as summing all
 _LEAST_CONTEST = 1e-3  # of a class's mean curvature: a row with less is left out of a pair's moments
-_DIAGONAL_SHARE = 0.05  # the full diagonal would undo the clustering that the penalty gives wide data's eigenvalues
 _MOST_ROWS_PER_CURVED_ROW = 4  # up to here, the dot products of all rows are worth keeping for later steps
 _INTERCEPT_FREEDOM = 1e3  # times the rest of the matrix: nearly unpenalised, yet not swamping its digits
 _ROW_JITTER = 1e-11  # of the diagonal, as repeated rows make their dot products singular
@@ -54,6 +56,7 @@ class _Preconditioner(enum.Enum):
     HESSIAN = enum.auto()
     WOODBURY = enum.auto()
     BLOCK_DIAGONAL = enum.auto()
+    LEADING = enum.auto()
     DIAGONAL = enum.auto()
 
 
@@ -96,6 +99,7 @@ class NewtonSystem:
         self.problem = problem
         self.control = control
         self.expected_steps = _FEWEST_EXPECTED_STEPS
+        self.was_exact = False  # of the last solve
         self._last_curvature: Array | None = None
         self._last_hessian = np.empty((0, 0))
         self._all_products: Array | None = None
@@ -110,10 +114,14 @@ class NewtonSystem:
         count = int(np.count_nonzero(is_curved))
         kind = self._cheapest(count)
         self.expected_steps = max(_FEWEST_EXPECTED_STEPS, _EXPECTED_DECAY * self.expected_steps)
-        if kind is _Preconditioner.HESSIAN and outputs == 1:  # it is exact, so there is nothing to iterate
+        self.was_exact = kind is _Preconditioner.HESSIAN and outputs == 1
+        if self.was_exact:
             return _inverse(self._hessian(derivatives.diagonal[:, 0]).copy(), penalty)(target)
         rows = np.flatnonzero(is_curved)
-        if 0 < count < design.rows / 2 or (kind is _Preconditioner.WOODBURY and count < design.rows):
+        whole = derivatives
+        is_fused = outputs == 1 and design.is_stored  # and skips the rows that have no curvature
+        is_worth_copying = 0 < count < design.rows / 2 and not is_fused
+        if is_worth_copying or (kind is _Preconditioner.WOODBURY and count < design.rows):
             design = design.take(rows)
             derivatives = derivatives.take(rows)
         if kind is _Preconditioner.HESSIAN:
@@ -122,20 +130,28 @@ class NewtonSystem:
             precondition = self._woodbury(design, rows, derivatives, penalty)
         elif kind is _Preconditioner.BLOCK_DIAGONAL:
             precondition = block_diagonal(design, derivatives.hessian_diagonal(), penalty, problem.fit_intercept)
+        elif kind is _Preconditioner.LEADING:
+            precondition = in_leading_directions(problem, whole.hessian_diagonal(), penalty)
         else:
             precondition = self._diagonal(design, derivatives, penalty)
-        if outputs > 1 and not problem.l1:
+        if outputs > 1 and not problem.l1 and kind is not _Preconditioner.DIAGONAL:
             precondition = _centred(precondition)
 
         def hessian_times(direction: Array) -> Array:
-            image = problem.pull(derivatives.hessian_times(problem.scores(direction, design)), design)
+            if is_fused:
+                image = design.moments_times(derivatives.diagonal.ravel(), direction.ravel())[:, None]
+                image[-1] *= problem.fit_intercept
+            else:
+                image = problem.pull(derivatives.hessian_times(problem.scores(direction, design)), design)
             image += penalty * direction
             return image
+
+        most_steps = self._most_steps(kind, count)
 
         def is_done(steps: int, _: Array, share_left: float) -> bool:
             self.control.progress.report(0.0)
             is_late = steps > 0 and self.control.limits.seconds_left <= 0
-            return share_left < accuracy or steps >= _MOST_CG_STEPS or is_late
+            return share_left < accuracy or steps >= most_steps or is_late
 
         direction, steps = conjugate_gradients(hessian_times, precondition, target, is_done)
         self.expected_steps = max(self.expected_steps, _EXPECTED_GROWTH * steps)
@@ -151,7 +167,7 @@ class NewtonSystem:
             return _Preconditioner.HESSIAN
         product = self._product_seconds(count)
         iterating = self.expected_steps * product
-        factoring = self._hessian_seconds(count) + factor_seconds(unknowns)
+        factoring = self._factoring_seconds(count)
         has_few_rows = outputs == 1 and design.is_stored and 0 < count <= min(size, _MOST_FACTORED_ROWS)
         # Woodbury's identity loses digits, so it still takes about two iterations, and must win clearly.
         if has_few_rows and self._woodbury_seconds(count) + 2 * product < min(iterating, factoring / 2):
@@ -160,17 +176,38 @@ class NewtonSystem:
             return _Preconditioner.HESSIAN
         if not design.is_stored:  # its diagonal would cost as much as its blocks
             return _Preconditioner.BLOCK_DIAGONAL
-        block = min(count, SAMPLE_PER_FEATURE * size) * design.moments_seconds() + factor_seconds(size)
-        if size <= LARGEST_FACTOR and block * outputs < 2 * iterating:  # the diagonal needs more steps than expected
+        if self._blocks_seconds(count) < iterating:
             return _Preconditioner.BLOCK_DIAGONAL
-        return _Preconditioner.DIAGONAL
+        is_led = not self.problem.l1 and design.derived(has_leading_directions)
+        return _Preconditioner.LEADING if is_led else _Preconditioner.DIAGONAL
+
+    def _factoring_seconds(self, count: int) -> float:
+        unknowns = (self.problem.design.width + 1) * self.problem.loss.outputs
+        return self._hessian_seconds(count) + factor_seconds(unknowns)
+
+    def _blocks_seconds(self, count: int) -> float:
+        design = self.problem.design
+        size = design.width + 1
+        if size > LARGEST_FACTOR:
+            return math.inf
+        moments = min(count, sample_size(design)) * design.moments_seconds()
+        return self.problem.loss.outputs * (_CALLS_PER_BLOCK * _CALL_SECONDS + moments + factor_seconds(size))
+
+    def _most_steps(self, kind: _Preconditioner, count: int) -> float:
+        """A cheap preconditioner is given up once it has cost more than a better one, which the next step takes."""
+        if kind not in (_Preconditioner.LEADING, _Preconditioner.DIAGONAL):
+            return _MOST_CG_STEPS
+        break_even = self._blocks_seconds(count) / self._product_seconds(count)
+        return min(_MOST_CG_STEPS, break_even + _FEWEST_EXPECTED_STEPS)
 
     def _product_seconds(self, count: int) -> float:
         """One step of conjugate gradients: its Python, its passes over the data and the weights, and the loss."""
         design = self.problem.design
         outputs = self.problem.loss.outputs
+        is_plain = design.is_stored and not design.is_sparse
+        per_entry = 4e-10 + 1e-10 * outputs if is_plain else 1.5e-9 + 2e-10 * outputs
         entries = count * design.entries / design.rows + 4 * (design.width + 1)
-        return 5e-5 + entries * (1.5e-9 + 2e-10 * outputs) + count * outputs * 2e-9
+        return 5e-5 + entries * per_entry + count * outputs * 5e-9
 
     def _hessian_seconds(self, count: int) -> float:
         outputs = self.problem.loss.outputs
@@ -221,8 +258,11 @@ class NewtonSystem:
 
     def _diagonal(self, design: Design, derivatives: Derivatives, penalty: Array) -> Operator:
         curvature = derivatives.hessian_diagonal()
+        if not self.problem.l1:  # one diagonal for all classes is cheaper, and needs no centring
+            curvature = curvature.mean(axis=1, keepdims=True)
+            penalty = penalty[:, :1]
         diagonal = np.vstack([design.squares_times(curvature), curvature.sum(axis=0)])
-        return functools.partial(np.multiply, 1 / (penalty + _DIAGONAL_SHARE * diagonal))
+        return functools.partial(np.multiply, 1 / (penalty + DIAGONAL_SHARE * diagonal))
 
     def _weighted_products(self, design: Design, rows: Array, freedom: Array) -> Array:
         """The dot products of ``design``, some ``rows`` of the whole, with features weighed by ``freedom``."""
@@ -231,7 +271,7 @@ class NewtonSystem:
         if self.problem.l1 or (self._all_products is None and not is_worth_keeping):
             return _row_products(design, np.sqrt(freedom))
         if self._all_products is None:
-            self._all_products = _row_products(whole)
+            self._all_products = whole.derived(_row_products)
         checkpoint()
         products = self._all_products[rows]
         checkpoint()
