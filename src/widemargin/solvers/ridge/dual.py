@@ -114,6 +114,7 @@ class _DualSolver:
         self.useful: _Iterate | None = None  # what to return if the time runs out
         self.rank = min(int(_RANK_PER_ROOT_OF_ROWS * gram.size**0.5), _LARGEST_RANK)
         self.inverse: _BorderedInverse | None = None
+        self.values: Array | None = None  # the kernel matrix, once a factorisation has needed it
         noise = _FLOAT32_ERROR * float(np.linalg.norm(gram.sensitivity() * ridge.weights[:, 0]))
         self.inner_gram = gram.rough() if noise < _MOST_NOISE * ridge.alpha else gram
 
@@ -170,6 +171,9 @@ class _DualSolver:
 
     def _product(self, gram: Gram, coefficients: Array) -> Array:
         checkpoint()
+        if self.values is not None:
+            with blas.single_threaded():
+                return self.values @ coefficients
         self.refinement.kernel_values += gram.size**2 // 2
         return gram.times(coefficients)
 
@@ -186,7 +190,8 @@ class _DualSolver:
     def _by_factorisation(self) -> _Correction:
         if self.inverse is None:
             self.refinement.kernel_values += self.gram.size**2 // 2
-            self.inverse = _BorderedInverse(exact_inverse(self.gram, self.ridge, self.control), self.ridge)
+            inverse, self.values = exact_inverse(self.gram, self.ridge, self.control)
+            self.inverse = _BorderedInverse(inverse, self.ridge)
         with blas.single_threaded():
             coefficients, intercepts = self.inverse.solve(self.residual)
         self.refinement.iterations += 1

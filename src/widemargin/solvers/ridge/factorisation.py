@@ -19,33 +19,43 @@ from widemargin.solvers.ridge.long_calls import interruptibly
 from widemargin.solvers.ridge.problem import Ridge
 
 _BYTES_PER_ENTRY = 32.0  # the matrix, and the three of its size that an eigendecomposition needs
+_LARGEST_KEPT = 2000  # rows: their values take 32 MB, and spare computing them again for the residual
 _LEAST_RECIPROCAL_CONDITION = 1e-13  # below it a solve keeps under three digits
 _EIGENVALUE_ROUNDING = 1e-15  # of the largest, times the root of the size
 
 
-def weighted_matrix(gram: Gram, roots: Array) -> Array:
+def kernel_matrix(gram: Gram) -> Array:
+    return gram.filled(np.arange(gram.size), Workspace()).values[:, : gram.size]
+
+
+def weighted_matrix(values: Array, roots: Array) -> Array:
     """The kernel matrix, with each row and each column multiplied by its entry in the column ``roots``."""
-    values = gram.filled(np.arange(gram.size), Workspace()).values[:, : gram.size]
     matrix = np.empty(values.shape)
-    for band in bands(gram.size, gram.size):
+    for band in bands(*values.shape):
         rows = np.multiply(values[band], roots[band], out=matrix[band])
         rows *= roots.T
     return matrix
 
 
-def exact_inverse(gram: Gram, ridge: Ridge, control: Control) -> Operator:
-    """With an intercept, this is the inverse only on coefficients that sum to zero."""
+def exact_inverse(gram: Gram, ridge: Ridge, control: Control) -> tuple[Operator, Array | None]:
+    """Return the inverse, and the kernel matrix too if it is small enough to keep.
+
+    With an intercept, this is the inverse only on coefficients that sum to zero.
+    """
     size = gram.size
     what = f"An exact fit of {size:,} rows with alpha=0, or with a kernel that is not valid,"
     require_room(_BYTES_PER_ENTRY * size**2, what, "Use a positive alpha and a valid kernel.")
     roots = np.sqrt(ridge.weights)
-    matrix = weighted_matrix(gram, roots)
+    values = kernel_matrix(gram)
+    matrix = weighted_matrix(values, roots)
+    kept = values if size <= _LARGEST_KEPT else None
+    del values
     if ridge.fit_intercept:  # adding a constant to the kernel then changes no solution, and may make it definite
         constant = matrix.diagonal().mean() / ridge.weights.mean()
         for band in bands(size, size):
             matrix[band] += constant * roots[band] * roots.T
     solve = _inverse(matrix, ridge.alpha, control)
-    return lambda target: roots * solve(roots * target)
+    return (lambda target: roots * solve(roots * target)), kept
 
 
 def _inverse(matrix: Array, alpha: float, control: Control) -> Operator:

@@ -16,7 +16,7 @@ from widemargin.runtime.arrays import Array
 from widemargin.runtime.control import Control
 from widemargin.runtime.jit import jit
 from widemargin.runtime.threads import checkpoint, in_slices
-from widemargin.solvers.ridge.factorisation import weighted_matrix
+from widemargin.solvers.ridge.factorisation import kernel_matrix, weighted_matrix
 from widemargin.solvers.ridge.problem import Ridge
 from widemargin.solvers.ridge.tridiagonal import Tridiagonal, tridiagonalise
 
@@ -32,7 +32,7 @@ def leave_one_out(gram: Gram, ridge: Ridge, alphas: Array, control: Control) -> 
     A weight counts repeats, so one unit is left out.
     """
     roots = np.sqrt(ridge.weights)
-    reduced = tridiagonalise(weighted_matrix(gram, roots), control)
+    reduced = tridiagonalise(weighted_matrix(kernel_matrix(gram), roots), control)
     _require_solvable(reduced, alphas.min())
     centred = ridge.targets - ridge.mean(ridge.targets)
     solved = _solve(reduced, alphas, roots * np.hstack([centred, np.ones_like(roots)]))
