@@ -1,6 +1,6 @@
 """The linear models beside scikit-learn, intelex, LIBLINEAR and Snap ML."""
 
-import importlib
+import importlib.util
 import sys
 import time
 import warnings
@@ -8,12 +8,13 @@ from functools import partial
 
 import numpy as np
 import scipy.sparse as sp
+import sklearn.linear_model
 import sklearn.svm
 from scipy.special import logsumexp
 
 import widemargin
 from benchmarks import workloads
-from benchmarks.data import sparse_rows
+from benchmarks.data import Data, sparse_rows
 from benchmarks.measure import figure, fit_cost, isolated, mean_row, seconds, table
 from widemargin import losses
 
@@ -22,6 +23,21 @@ OURS = {
     "squared_hinge": widemargin.LinearSVC,
     "logistic": widemargin.LogisticRegression,
 }
+WIDE = [
+    workloads.Workload(title, data, estimator, parameters)
+    for title, data, estimator, parameters in (
+        (
+            "L1 logistic, news20 parity, CSR, C=10",
+            Data("news20", "tfidf", 6000, sparse=True, labels="parity"),
+            "LogisticRegression",
+            {"C": 10, "l1_ratio": 1},
+        ),
+        ("L1 softmax, connect4, dense", Data("connect4", rows=2000), "LogisticRegression", {"l1_ratio": 1}),
+        ("Softmax, mnist, 8,000 rows", Data("mnist", "pixels", 8000), "LogisticRegression", {}),
+        ("LinearSVC, mnist, 3,000 rows, C=0.1", Data("mnist", "pixels", 3000), "LinearSVC", {"C": 0.1}),
+        ("LinearSVC, 100 x 20,000", Data("shifted_noise"), "LinearSVC", {}),
+    )
+]
 TOLERANCES = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-8)
 
 
@@ -119,11 +135,11 @@ def _fastest_peer(loss, X, y, C):
     return best
 
 
-def _compare(workload, folder):
+def _compare(workload, folder, chosen):
     warnings.simplefilter("ignore")
     (X, y, *_), C, results = workload.data.load(folder), workload.parameters.get("C", 1), {}
-    for loss, kind in OURS.items():
-        model = kind(C=C).fit(X, y)
+    for loss in chosen:
+        model = OURS[loss](C=C).fit(X, y)
         excess = (
             objective(loss, X, y, C, model.coef_, model.intercept_) / widemargin.certify(model, X, y).dual_objective - 1
         )
@@ -134,12 +150,12 @@ def _compare(workload, folder):
     return results
 
 
-def linear(folder):
+def linear(folder, chosen=tuple(OURS)):
     results, tables = {}, []
     for workload in workloads.LINEAR:
-        results[workload.title] = isolated(_compare, workload, folder)
+        results[workload.title] = isolated(_compare, workload, folder, chosen)
         print(workload.title, results[workload.title], file=sys.stderr)
-    for loss in OURS:
+    for loss in chosen:
         rows, ratios = [], []
         for title, result in results.items():
             ours, excess, theirs, name, their_excess = result[loss]
@@ -156,6 +172,54 @@ def linear(folder):
         header = [loss.replace("_", " ").capitalize(), "Fit, s", "Fastest peer, s", "x fastest", "Above the optimum"]
         tables.append(table(header, [*rows, mean_row({3: ratios}, 5)]))
     return "\n\n".join(tables)
+
+
+def logistic(folder):
+    """The last table of `linear` alone."""
+    return linear(folder, ("logistic",))
+
+
+def _wide_peers(workload, X, y):
+    """Each peer with its defaults. LIBLINEAR has no softmax, saga takes minutes on text, and skglm is one-vs-rest."""
+    parameters = workload.parameters
+    if workload.estimator == "LinearSVC":
+        return {"scikit-learn": sklearn.svm.LinearSVC(**parameters)}
+    kind = partial(sklearn.linear_model.LogisticRegression, **parameters)
+    if not parameters.get("l1_ratio"):
+        return {"lbfgs": kind()}
+    if len(np.unique(y)) > 2:
+        return {"saga": kind(solver="saga")}
+    peers = {"liblinear": kind(solver="liblinear")}
+    if importlib.util.find_spec("skglm"):
+        alpha = 1 / (parameters.get("C", 1) * X.shape[0])
+        peers["skglm"] = importlib.import_module("skglm").SparseLogisticRegression(alpha=alpha)
+    return peers
+
+
+def _compare_wide(workload, folder):
+    warnings.simplefilter("ignore")
+    X, y, X_test, y_test = workload.data.load(folder)
+    ours = getattr(widemargin, workload.estimator)(**workload.parameters).fit(X, y)
+    proof = widemargin.certify(ours, X, y)
+    if proof.kkt_violation > ours.tol:
+        raise AssertionError(f"{workload.title}: a fast wrong answer, {proof.kkt_violation:.1e} above the optimum")
+    elapsed = seconds(partial(ours.fit, X, y), 2)
+    peers = _wide_peers(workload, X, y)
+    theirs, name = min((seconds(partial(peer.fit(X, y).fit, X, y), 2), name) for name, peer in peers.items())
+    scores = [model.score(X_test, y_test) for model in (ours, peers[name])]
+    ours.coef_, ours.intercept_ = np.atleast_2d(peers[name].coef_), np.ravel(peers[name].intercept_)
+    their_excess = widemargin.certify(ours, X, y).primal_objective / proof.dual_objective - 1
+    return elapsed, theirs, name, f"{proof.kkt_violation:.0e} / {their_excess:.0e}", "{:.4f} / {:.4f}".format(*scores)
+
+
+def wide_linear(folder):
+    rows, ratios = [], []
+    for workload in WIDE:
+        ours, theirs, name, *checks = isolated(_compare_wide, workload, folder)
+        ratios.append(theirs / ours)
+        rows.append([workload.title, figure(ours), f"{figure(theirs)} ({name})", figure(ratios[-1]), *checks])
+    header = ["Workload", "Fit, s", "Fastest peer, s", "x fastest", "Above the optimum", "Test accuracy"]
+    return table(header, [*rows, mean_row({3: ratios}, 6)])
 
 
 def linear_kernel(folder):
