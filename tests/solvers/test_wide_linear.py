@@ -86,7 +86,7 @@ def test_newton_finishes_what_coordinate_descent_cannot(monkeypatch):
 )
 @pytest.mark.parametrize("form", HOSTILE)
 def test_the_span_of_the_rows(form, model, monkeypatch):
-    X, y = correlated(45, 1100, 3)
+    X, y = correlated(45, 2400, 3)
     assert_agrees_with_newton(model, HOSTILE[form](X), y, monkeypatch, LinearMethod.ROW_SPACE)
 
 
@@ -127,7 +127,7 @@ def test_the_forecast_is_a_lower_bound(form, C):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
-@pytest.mark.parametrize("shape", [(900, 403), (300, 1101)])
+@pytest.mark.parametrize("shape", [(901, 403), (300, 1101)])
 def test_products_are_in_float64(shape, form, dtype, monkeypatch):
     monkeypatch.setattr(design, "_CACHED_ENTRIES", 5000)
     random = np.random.default_rng(0)
@@ -137,7 +137,7 @@ def test_products_are_in_float64(shape, form, dtype, monkeypatch):
     X = stored.astype(np.float64)
     close = {"rtol": 0, "atol": 1e-10}
     assert rows.X.dtype == dtype
-    for outputs in (1, 3, 8, 10, 16, 37):
+    for outputs in (1, 3, 8, 10, 16, 23, 37):
         coefficients = random.normal(size=(shape[1], outputs))
         weights = random.normal(size=(shape[0], outputs))
         assert_allclose(rows.times(coefficients), X @ coefficients, **close)

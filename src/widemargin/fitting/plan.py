@@ -67,6 +67,8 @@ _FINEST_GAP = 1e-14  # what float64 can reach
 _MANY_WEIGHTS = 256  # with an L1 penalty: up to here, Hessians cost less than the sweeps of coordinate descent
 _LONG_ROW = 100  # entries: with fewer, even a Hessian is cheap
 _MILD_COST = 3.0  # C times a row's squared norm: up to here, as for unit embeddings, the dual needs only tens of passes
+_PASSES_OF_THE_DUAL = 50  # what coordinate descent takes, against about rows cubed for Newton's method in their span
+_CHEAP_PASS = 100_000  # entries: so many passes over fewer cost less than the Python of Newton's method
 _FEW_ROWS = 500  # their dot products cost as much as the passes over the features of one output's solve
 _LEAST_PARALLEL_WORK = 150_000  # entries: below this a linear solve is mostly Python, and would queue for the GIL
 _ENTRIES_PER_ROW = 20  # what a row's loss costs, beside its features
@@ -230,10 +232,12 @@ def for_linear(problem: LinearProblem, tol: float, *, is_warm: bool, problems: i
         return LinearPlan(LinearMethod.PROXIMAL if has_many_weights else LinearMethod.NEWTON, None)
     if is_warm or not problem.l2:
         return LinearPlan(LinearMethod.NEWTON, None)
+    has_easy_dual = _has_easy_dual(problem)
     has_few_rows = design.rows <= min(_FEW_ROWS * (problems * problem.loss.outputs) ** 0.5, design.width / 2)
-    if has_few_rows and not design.is_sparse:
+    are_passes_cheap = design.entries < _CHEAP_PASS + design.rows**3 / _PASSES_OF_THE_DUAL
+    if has_few_rows and not design.is_sparse and not (has_easy_dual and are_passes_cheap):
         return LinearPlan(LinearMethod.ROW_SPACE, None)
-    return LinearPlan(LinearMethod.COORDINATE_DESCENT if _has_easy_dual(problem) else LinearMethod.NEWTON, None)
+    return LinearPlan(LinearMethod.COORDINATE_DESCENT if has_easy_dual else LinearMethod.NEWTON, None)
 
 
 def _has_easy_dual(problem: LinearProblem) -> bool:

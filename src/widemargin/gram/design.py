@@ -16,7 +16,7 @@ from typing import TypeVar, cast
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin.backends.cpu import sparse
+from widemargin.backends.cpu import sparse, thin
 from widemargin.backends.cpu.moments import mirror, upper_moments
 from widemargin.gram.bands import bands
 from widemargin.runtime.arrays import FLOAT32, FLOAT64, Array, Matrix, aligned, frozen, round_up
@@ -34,6 +34,8 @@ _MOST_RESULT_ENTRIES = 1 << 23  # 64 MiB for the results of all parts
 _CHUNK_ENTRIES = 1 << 16  # a copy of so many stays in the cache
 _FEWEST_CHUNK_ROWS = 16  # so that adding a chunk's result costs little beside computing it
 _MOST_GATHERED_SHARE = 0.25  # of the rows: gathering more costs as much as reading them all
+_MOST_THIN_OUTPUTS = 24  # with more, packing is a small part of a product by BLAS
+_FEWEST_THIN_ENTRIES = 300_000  # on fewer, a whole fit saves less than compiling those products takes
 _CACHED_ENTRIES = 1 << 19  # 4 MiB: a core's share of the last cache
 _FEATURES_PER_ROW = 2  # from here on, a matrix with a line for each row is enough smaller to pay for a transposed copy
 _MOST_TRANSPOSED_IN_FOREGROUND = 5_000_000  # entries: about 0.1 s, in one call that cannot be interrupted
@@ -189,7 +191,29 @@ class DenseDesign(Design):
             return [(part, self.X[part])]
         return ((chunk, self.X[chunk].astype(FLOAT64)) for chunk in self._chunks(part))
 
+    def _is_thin(self, outputs: int) -> bool:
+        return 1 < outputs <= _MOST_THIN_OUTPUTS and self.entries > _FEWEST_THIN_ENTRIES
+
+    def _thin_times(self, coefficients: Array) -> Array:
+        padded = _padded(coefficients)
+        out = np.empty((self.rows, padded.shape[1]))
+        parallel_map(lambda part: thin.times(self.compiled_rows(part), padded, out[part]), self._parts(self.entries))
+        return np.ascontiguousarray(out[:, : coefficients.shape[1]])
+
+    def _thin_transposed_times(self, weights: Array) -> Array:
+        padded = _padded(weights)
+
+        def of_part(part: slice) -> Array:
+            out = _zeros(self.width, padded.shape[1])
+            for band in bands(part.stop, self.width, part.start):
+                thin.add_transposed_times(self.compiled_rows(band), padded[band], out)
+            return out
+
+        return self._sum(of_part, self.entries, self.width * padded.shape[1])[:, : weights.shape[1]]
+
     def times(self, coefficients: Array) -> Array:
+        if self._is_thin(coefficients.shape[1]):
+            return self._thin_times(coefficients)
         out = np.empty((self.rows, coefficients.shape[1]))
 
         def fill(part: slice) -> None:
@@ -200,6 +224,8 @@ class DenseDesign(Design):
         return out
 
     def transposed_times(self, weights: Array) -> Array:
+        if self._is_thin(weights.shape[1]):
+            return self._thin_transposed_times(weights)
         is_long_vector = weights.shape[1] == 1 and self.entries > _CHUNK_ENTRIES
         if is_long_vector and _count(weights) < _MOST_GATHERED_SHARE * self.rows:
             return self._over_chunks(np.flatnonzero(weights != 0), lambda X, chunk: X.T @ weights[chunk], self.width)
@@ -376,7 +402,7 @@ def _contiguous(X: Array, dtype: np.dtype) -> Array:
 def _padded(matrix: Array) -> Array:
     """One column, or as many as fill whole vectors."""
     if matrix.shape[1] == 1 or matrix.shape[1] % sparse.LANES == 0:
-        return np.ascontiguousarray(matrix)
+        return np.ascontiguousarray(matrix, FLOAT64)
     padded = _zeros(len(matrix), round_up(matrix.shape[1], sparse.LANES))
     padded[:, : matrix.shape[1]] = matrix
     return padded
