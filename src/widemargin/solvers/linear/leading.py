@@ -29,8 +29,9 @@ _LEAST_REMAINDER = 1e-3  # of a feature's mean square: the basis is too rough to
 
 
 class _Directions(NamedTuple):
-    basis: Array  # [feature or intercept, direction], orthonormal
-    coordinates: DenseDesign  # of the rows, each with its 1 for the intercept
+    centre: Array  # what is subtracted from the rows, which the intercept makes up for
+    basis: Array  # [feature, direction], orthonormal
+    coordinates: DenseDesign  # of the rows
     remainders: Array  # the mean square of each feature, outside the basis
 
 
@@ -51,32 +52,52 @@ def has_leading_directions(design: Design) -> bool:
     return bool(dimensions * (squares.sum() - own) > lengths.sum() ** 2 - own)
 
 
-def _directions(design: Design) -> _Directions:
+def _directions_around(design: Design, centre: Array) -> _Directions:
     sample = _spaced(design, _SAMPLE)
-    basis = np.random.default_rng(0).normal(size=(design.width + 1, RANK))
+    basis = np.random.default_rng(0).normal(size=(design.width, RANK))
     for _ in range(_POWER_STEPS):
-        scores = sample.times(basis[:-1]) + basis[-1]
-        basis = np.linalg.qr(np.vstack([sample.transposed_times(scores), scores.sum(axis=0)]))[0]
-    coordinates = design.times(np.ascontiguousarray(basis[:-1])) + basis[-1]
-    squares = np.append(design.squares_times(np.ones((design.rows, 1))), design.rows)
-    inside = ((basis @ (coordinates.T @ coordinates)) * basis).sum(axis=1)
-    remainders = np.maximum(squares - inside, _LEAST_REMAINDER * squares)
-    return _Directions(basis, DenseDesign(coordinates), remainders / design.rows)
+        scores = sample.times(basis) - centre @ basis
+        image = sample.transposed_times(scores) - np.outer(centre, scores.sum(axis=0))
+        basis = np.ascontiguousarray(np.linalg.qr(image)[0])
+    coordinates = design.times(basis) - centre @ basis
+    squares = design.squares_times(np.full((design.rows, 1), 1 / design.rows))[:, 0]
+    spreads = np.abs(squares - centre**2)
+    inside = ((basis @ (coordinates.T @ coordinates)) * basis).sum(axis=1) / design.rows
+    remainders = np.maximum(spreads - inside, _LEAST_REMAINDER * spreads)
+    return _Directions(centre, basis, DenseDesign(coordinates), remainders)
+
+
+def _around_the_mean(design: Design) -> _Directions:
+    return _directions_around(design, design.transposed_times(np.full((design.rows, 1), 1 / design.rows))[:, 0])
+
+
+def _around_zero(design: Design) -> _Directions:
+    return _directions_around(design, np.zeros(design.width))
 
 
 def in_leading_directions(problem: LinearProblem, curvature: Array, penalty: Array) -> Operator:
-    """``curvature`` and ``penalty`` have a column for each output."""
-    basis, coordinates, remainders = problem.design.derived(_directions)
-    hessians = np.array([coordinates.moments(weights)[:-1, :-1] for weights in curvature.T])
+    """``curvature`` and ``penalty`` have a column for each output. The intercept is one more direction."""
+    directions = _around_the_mean if problem.fit_intercept else _around_zero
+    centre, basis, coordinates, remainders = problem.design.derived(directions)
+    hessians = np.array([coordinates.moments(weights) for weights in curvature.T])
     # The basis is rough, so the strong directions are brought down only to the weakest of them, not to the penalty.
-    levels = np.linalg.eigvalsh(hessians)[:, 0]
-    freedom = 1 / (penalty + np.maximum(levels, DIAGONAL_SHARE * np.outer(remainders, curvature.sum(axis=0))))
+    levels = np.linalg.eigvalsh(hessians[:, :-1, :-1])[:, 0]
+    diagonal = DIAGONAL_SHARE * np.outer(np.append(remainders, 1.0), curvature.sum(axis=0))
+    np.maximum(diagonal[:-1], levels, out=diagonal[:-1])
+    freedom = 1 / (penalty + diagonal)
     freedom[-1] *= problem.fit_intercept
-    overlaps = np.array([basis.T * own @ basis for own in freedom.T])
-    stacked = np.linalg.solve(hessians @ overlaps + np.eye(RANK), hessians)  # Woodbury's, for singular Hessians too
+    bordered = np.zeros((len(basis) + 1, RANK + 1))
+    bordered[:-1, :-1] = basis
+    bordered[-1, -1] = 1
+    overlaps = np.array([bordered.T * own @ bordered for own in freedom.T])
+    cores = np.linalg.solve(hessians @ overlaps + np.eye(RANK + 1), hessians)  # Woodbury's, for singular Hessians too
 
     def precondition(residual: Array) -> Array:
-        within = stacked @ ((freedom * residual).T @ basis)[:, :, None]
-        return freedom * (residual - basis @ within[:, :, 0].T)
+        centred = residual.copy()
+        centred[:-1] -= centre[:, None] * residual[-1]
+        within = cores @ ((freedom * centred).T @ bordered)[:, :, None]
+        result = freedom * (centred - bordered @ within[:, :, 0].T)
+        result[-1] -= centre @ result[:-1]
+        return result
 
     return precondition
