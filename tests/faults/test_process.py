@@ -11,7 +11,7 @@ from threadpoolctl import OpenBLASController, threadpool_info, threadpool_limits
 import widemargin as wm
 from tests.problems import noisy
 from tests.test_hostile_machines import output_of, start
-from widemargin.runtime import blas, jit
+from widemargin.runtime import blas, code_files
 
 
 def blas_threads():
@@ -105,6 +105,6 @@ def test_edited_source_and_damaged_cache_files_are_compiled_again(tmp_path):
 
 
 def test_the_folders_that_the_stamp_leaves_out_compile_nothing():
-    files = [path for name in jit.UNCOMPILED_FOLDERS for path in (Path(wm.__file__).parent / name).rglob("*.py")]
+    files = [path for name in code_files.UNCOMPILED_FOLDERS for path in (Path(wm.__file__).parent / name).rglob("*.py")]
     assert len(files) > 20
     assert not [path for path in files if "jit" in path.read_text() or "numba" in path.read_text()]

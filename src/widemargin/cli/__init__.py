@@ -6,6 +6,7 @@ import warnings
 import click
 
 from widemargin import __version__
+from widemargin.cli.compile import compile_all
 from widemargin.cli.evaluate import evaluate
 from widemargin.cli.export import export
 from widemargin.cli.inspect import inspect
@@ -42,7 +43,7 @@ def _show_warning(message: Warning | str, *_origin: object, **_named_origin: obj
 
 @click.group(
     cls=_Commands,
-    commands=[train, predict, evaluate, inspect, export],
+    commands=[train, predict, evaluate, inspect, export, compile_all],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__)

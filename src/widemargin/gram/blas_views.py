@@ -8,14 +8,14 @@ import functools
 from collections.abc import Callable
 
 import numpy as np
-from numba.extending import get_cython_function_address
 
 from widemargin.runtime.arrays import FLOAT64, Array
+from widemargin.runtime.jit import cython_address
 
 
 @functools.cache
 def _routine(library: str, name: str, count: int) -> Callable[..., None]:
-    address = get_cython_function_address(f"scipy.linalg.cython_{library}", name)
+    address = cython_address(f"scipy.linalg.cython_{library}", name)
     return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * count)(address)
 
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 
-from widemargin.runtime import threads
+from widemargin.runtime import compiling, threads
 from widemargin.runtime.limits import Limits
 from widemargin.runtime.progress import Bar, Progress
 
@@ -60,10 +60,11 @@ class Control:
 @contextmanager
 def running(label: str, options: Options, limits: Limits, *, n_jobs: int | None, verbose: bool) -> Iterator[Control]:
     """Set up the threads and the progress bar of one fit."""
-    bar = None if threads.is_nested() else Bar(label, verbose=verbose)  # a search has one bar for all its fits
-    try:
-        with threads.using(n_jobs):
-            yield Control(options, limits, Progress(bar))
-    finally:
-        if bar is not None:
-            bar.close()
+    with ExitStack() as stack:
+        bar = None
+        if not threads.is_nested():  # a search has one bar for all its fits
+            bar = Bar(label, verbose=verbose)
+            stack.callback(bar.close)
+            stack.enter_context(compiling.for_fit(label, threads.thread_count(n_jobs), verbose=verbose))
+        stack.enter_context(threads.using(n_jobs))
+        yield Control(options, limits, Progress(bar))

@@ -1,33 +1,52 @@
 """The one policy for compiled functions: lazy, free of the GIL, and cached on disk safely."""
 
-import hashlib
+from __future__ import annotations
+
+import functools
 from collections.abc import Callable
-from pathlib import Path
-from typing import TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-import numba
+from widemargin.runtime import clock, deferred
+from widemargin.runtime.code_files import short_hash
 
-from widemargin.runtime import numba_internals
-from widemargin.runtime.code_files import CodeFiles, short_hash
+if TYPE_CHECKING:
+    from numba.core.dispatcher import Dispatcher
+
+    from widemargin.runtime import numba_internals
+else:
+    # The one door to Numba. Its modules import each other, so two threads that began with different ones could fail.
+    numba_internals = deferred.Module("widemargin.runtime.numba_internals")
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
-# These layers compile nothing, and compiled code cannot import from them.
-UNCOMPILED_FOLDERS = ("cli", "report", "plot", "search", "formats", "columns", "tables", "estimators")
 
+class Compiled:
+    """A function that is handed to Numba on first use: in one form for Python to call, and one for compiled code."""
 
-def _hash_sources() -> bytes:
-    """Hash all that compiled code can depend on. Numba's own stamp misses an edit to a helper in another file."""
-    package = Path(__file__).parents[1]
-    compiler = numba.__version__, numba_internals.OPTIONS, numba_internals.HAS_ADDRESSES
-    digest = hashlib.sha256(repr(compiler).encode())
-    for path in sorted(package.rglob("*.py")):
-        if path.relative_to(package).parts[0] not in UNCOMPILED_FOLDERS:
-            digest.update(path.read_bytes())
-    return digest.digest()
+    # As a slot, `__call__` can be the dispatcher itself, so that later calls pass through no Python.
+    __slots__ = ("__call__", "__dict__")
 
+    def __init__(self, function: Callable[..., object]) -> None:
+        functools.update_wrapper(self, function)
+        self.py_func = function
+        self.__call__ = self._first_call
 
-_SOURCE_STAMP = _hash_sources()  # taken on import, so that it describes the code that is running
+    def _first_call(self, *arguments: object, **named: object) -> Any:
+        self.__call__ = self.dispatcher
+        return self.dispatcher(*arguments, **named)
+
+    @functools.cached_property
+    def dispatcher(self) -> Dispatcher:
+        with clock.paused():
+            return numba_internals.entry_point(self.py_func)
+
+    @functools.cached_property
+    def _callee(self) -> Dispatcher:
+        return numba_internals.callee(self.py_func)
+
+    @property
+    def _numba_type_(self) -> object:
+        return numba_internals.type_of(self._callee)
 
 
 def jit(function: Function, variant: str = "") -> Function:
@@ -37,12 +56,17 @@ def jit(function: Function, variant: str = "") -> Function:
     """
     if variant:
         function.__qualname__ += short_hash(variant)
-    dispatcher = numba.njit(nogil=True, error_model="numpy", **numba_internals.OPTIONS)(function)
-    numba_internals.cache_on_disk(dispatcher, CodeFiles(function.__name__, variant, _SOURCE_STAMP))
-    return cast(Function, dispatcher)
+    return cast(Function, Compiled(function))
 
 
 def address_of(function: Callable[..., None], *arguments: object) -> int:
     """Return the machine address of ``function`` compiled for ``arguments``, for `simd.call_at`."""
-    signature = tuple(numba.typeof(argument) for argument in arguments)
-    return numba_internals.compiled_address(function, signature)
+    dispatcher = cast(Compiled, function).dispatcher
+    signature = tuple(numba_internals.type_of(argument) for argument in arguments)
+    return numba_internals.compiled_address(dispatcher, signature)
+
+
+def cython_address(module: str, name: str) -> int:
+    """Return the machine address of a function that a Cython module exports."""
+    with clock.paused():
+        return int(numba_internals.get_cython_function_address(module, name))

@@ -1,9 +1,10 @@
-"""Every private name of Numba that widemargin uses. A release that drops one costs only speed.
+"""Hands functions to Numba. It uses some private names, and a release that drops one costs only speed.
 
 | Private part | Without it |
 | --- | --- |
 | Two options of `njit` | Reference counts are on, and compiling takes a little longer. |
-| The cache's classes | Each process compiles again. |
+| The parts of a compiled result | Each process compiles again. |
+| The compiler's classes, in `numba_pipeline` | Compiling takes half as long again. |
 | The address of compiled code | A function that is called by address is compiled again in each process, as a `cfunc`. |
 """
 
@@ -13,19 +14,24 @@ import contextlib
 import functools
 import importlib
 import pickle
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+import sys
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numba
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
+from numba.extending import get_cython_function_address as get_cython_function_address
+from numba.extending import intrinsic
 
-from widemargin.runtime.code_files import CodeFiles
+from widemargin import __version__
+from widemargin.runtime import clock, code_files, compiling, deferred, processor
 
 if TYPE_CHECKING:
     from numba.core.base import BaseContext
     from numba.core.ccallback import CFunc
-    from numba.core.codegen import Codegen
     from numba.core.compiler import CompileResult
     from numba.core.dispatcher import Dispatcher
 
@@ -45,8 +51,9 @@ _WANTED_OPTIONS = {
 OPTIONS = {name: value for name, value in _WANTED_OPTIONS.items() if _exists("cpu", "CPUTargetOptions", name)}
 
 HAS_CACHE = (
-    _exists("caching", "FunctionCache", "_load_overload")
-    and _exists("caching", "FunctionCache", "_index_key")
+    _exists("compiler", "CompileResult", "_reduce")
+    and _exists("compiler", "CompileResult", "_rebuild")
+    and _exists("codegen", "CPUCodegen", "magic_tuple")
     and _exists("runtime", "rtsys", "initialize")
     and _exists("serialize", "dumps")
 )
@@ -61,59 +68,95 @@ HAS_ADDRESSES = (
     and _exists("callconv", "CPUCallConv", "return_status_propagate")
 )
 
-if HAS_CACHE:
-    from numba.core import serialize
-    from numba.core.caching import FunctionCache
-    from numba.core.runtime import rtsys
+_POLICY: dict[str, object] = {"nogil": True, "error_model": "numpy", **OPTIONS}
+CALLEE_OPTIONS = dict(_POLICY)
+_ENTRY_OPTIONS = dict(_POLICY)
 
-    class _CacheFile:
-        """`CodeFiles`, with the two methods that Numba's cache calls."""
+with contextlib.suppress(ImportError, AttributeError, TypeError):
+    from widemargin.runtime import numba_pipeline
 
-        def __init__(self, folder: str, files: CodeFiles) -> None:
-            self._folder = folder
-            self._files = files
+    CALLEE_OPTIONS["pipeline_class"] = numba_pipeline.for_callee
+    _ENTRY_OPTIONS["pipeline_class"] = numba_pipeline.for_entry_point
 
-        def load(self, key: object) -> object:
-            content = self._files.read(self._folder, key)
-            return None if content is None else pickle.loads(content)
 
-        def save(self, key: object, code: object) -> None:
-            self._files.write(self._folder, key, serialize.dumps(code))
+def target() -> tuple[str, ...]:
+    """The system, processor and features that code is compiled for. It is reused only where all are the same."""
+    return tuple(cpu_target.target_context.codegen().magic_tuple())
 
-    class _Cache(FunctionCache):
-        """Whatever goes wrong here, a full disk or a change inside Numba, costs a compilation and not the fit."""
 
-        _cache_file: _CacheFile
+class _Cache:
+    """Whatever goes wrong here, a full disk or a change inside Numba, costs a compilation and not the fit."""
 
-        def __init__(self, dispatcher: Dispatcher, files: CodeFiles) -> None:
-            super().__init__(dispatcher.py_func)
-            del self._cache_file  # raises if it is renamed, for Numba's own files would then serve stale code
-            self._cache_file = _CacheFile(self.cache_path, files)
+    cache_path = None  # for the dispatcher's statistics
 
-        def _index_key(self, signature: object, codegen: Codegen) -> object:
-            return str(signature), codegen.magic_tuple(), self._impl.filename_base, numba.config.BOUNDSCHECK
+    def __init__(self, function: Callable[..., object]) -> None:
+        self._function = function
 
-        def load_overload(self, signature: object, context: BaseContext) -> CompileResult | None:
-            with contextlib.suppress(Exception):
-                # Numba's own method would also import the whole compiler, which takes longer than most fits.
+    def file_name(self, signature: object) -> str:
+        function = self._function
+        versions = __version__, numba.__version__, sys.implementation.cache_tag, getattr(sys, "abiflags", "")
+        settings = OPTIONS, HAS_ADDRESSES, numba.config.BOUNDSCHECK, int(numba.config.OPT), processor.register_bytes()
+        key = function.__module__, function.__qualname__, str(signature), target(), versions, settings
+        return code_files.file_name(function.__name__, key)
+
+    def load_overload(self, signature: object, context: BaseContext) -> CompileResult | None:
+        with contextlib.suppress(Exception):
+            from numba.core.compiler import CompileResult
+            from numba.core.runtime import rtsys
+
+            content = code_files.read(self.file_name(signature))
+            if content is not None:
+                # Numba's own cache would also import the whole compiler, which takes longer than most fits.
                 rtsys.initialize(context)
-                return self._load_overload(signature, context)
-            return None
+                return CompileResult._rebuild(context, *pickle.loads(content))
+        return None
 
-        def save_overload(self, signature: object, code: CompileResult) -> None:
-            with contextlib.suppress(Exception):
-                super().save_overload(signature, code)
+    def save_overload(self, signature: object, code: CompileResult) -> None:
+        with contextlib.suppress(Exception):
+            from numba.core import serialize
+
+            if not code.library.has_dynamic_globals:  # addresses that hold only in this process
+                brief = code._replace(type_annotation=None)  # a listing for debugging, which is slow to make
+                code_files.write(self.file_name(signature), serialize.dumps(brief._reduce()))
 
 
-def cache_on_disk(dispatcher: Dispatcher, files: CodeFiles) -> None:
-    """Keep a function's compiled code in ``files``, if Numba allows it and some folder is writable."""
-    if HAS_CACHE:
-        with contextlib.suppress(RuntimeError, AttributeError, TypeError):
-            dispatcher._cache = _Cache(dispatcher, files)
+def entry_point(function: Callable[..., object]) -> Dispatcher:
+    """The form of ``function`` that Python calls. It is kept on disk if it is ours, as the files track our sources."""
+    dispatcher = numba.njit(**_ENTRY_OPTIONS)(function)
+    cache = None
+    if HAS_CACHE and hasattr(dispatcher, "_cache") and function.__module__.startswith("widemargin."):
+        cache = dispatcher._cache = _Cache(function)
+    load_or_compile = dispatcher.compile
+
+    def compile_in_turn(signature: tuple[types.Type, ...]) -> Any:
+        if signature in dispatcher.overloads:
+            return load_or_compile(signature)
+        with clock.paused(), global_compiler_lock, compiling.obtaining(cache.file_name(signature) if cache else None):
+            deferred.register_all()
+            return load_or_compile(signature)
+
+    dispatcher.compile = compile_in_turn
+    return dispatcher
+
+
+def callee(function: Callable[..., object]) -> Dispatcher:
+    """The form of ``function`` that compiled code calls. Python must never call it."""
+    return numba.njit(**CALLEE_OPTIONS)(function)
+
+
+def type_of(value: object) -> types.Type:
+    return numba.typeof(value)
+
+
+def type_of_intrinsic(typer: Callable[..., object]) -> types.Type:
+    made = intrinsic(typer)
+    cpu_target.typing_context.refresh()
+    return cpu_target.typing_context.resolve_value_type(made)
 
 
 @functools.cache  # the code lives only as long as its object
 def _as_cfunc(dispatcher: Dispatcher, signature: tuple[types.Type, ...]) -> CFunc:
+    deferred.register_all()
     return numba.cfunc(types.none(*signature), error_model="numpy")(dispatcher.py_func)
 
 

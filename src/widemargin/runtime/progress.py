@@ -22,6 +22,20 @@ def _has_audience() -> bool:
     return in_notebook or (sys.stderr is not None and sys.stderr.isatty())
 
 
+def announce(message: str, *, verbose: bool) -> bool:
+    """Print a line above any bar, if someone is watching or it is ``verbose``. Return whether it was printed."""
+    try:
+        if sys.stderr is None or not (verbose or _has_audience()):
+            return False
+        if "tqdm" in sys.modules:  # or else there is no bar
+            sys.modules["tqdm"].tqdm.write(message, file=sys.stderr)
+        else:
+            print(message, file=sys.stderr)
+    except (OSError, ValueError, AttributeError):  # the stream is closed, or is only half a stream
+        return False
+    return True
+
+
 class Bar:
     """It appears only once a person has been kept waiting, unless it is ``verbose``."""
 

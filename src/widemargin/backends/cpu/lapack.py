@@ -5,14 +5,14 @@ import functools
 from collections.abc import Callable
 
 import numpy as np
-from numba.extending import get_cython_function_address
 
 from widemargin.runtime.arrays import Array
+from widemargin.runtime.jit import cython_address
 
 
 @functools.cache
 def _routine(name: str, count: int) -> Callable[..., None]:
-    address = get_cython_function_address("scipy.linalg.cython_lapack", name)
+    address = cython_address("scipy.linalg.cython_lapack", name)
     return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * count)(address)
 
 

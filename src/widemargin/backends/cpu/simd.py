@@ -7,23 +7,30 @@ become real control flow. LLVM splits a vector of any length over the host's reg
 
 from __future__ import annotations
 
-import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-import numba
-from llvmlite import binding, ir
-from numba.core import cgutils, types
-from numba.extending import intrinsic
+from llvmlite import ir
 
-from widemargin.runtime import numba_internals
+from widemargin.runtime import deferred
 from widemargin.runtime.arrays import CACHE_LINE
+from widemargin.runtime.processor import register_bytes as register_bytes
+from widemargin.runtime.processor import register_count as register_count
 
 if TYPE_CHECKING:
+    import numba
+    from numba.core import cgutils, types
     from numba.core.base import BaseContext
     from numba.core.typing import Signature
+
+    from widemargin.runtime import numba_internals
+else:
+    numba = deferred.Module("numba")
+    cgutils = deferred.Module("numba.core.cgutils")
+    types = deferred.Module("numba.core.types")
+    numba_internals = deferred.Module("widemargin.runtime.numba_internals")
 
 # What crosses between compiled and staged code, such as a named tuple's field: an array or a number on one side, and
 # a `Buffer` or a `Value` on the other.
@@ -33,24 +40,6 @@ _SUMS_AT_ONCE = 4  # registers in a dot product, so that each addition need not 
 _INDEX = ir.IntType(64)
 _BITS = {"float": 32, "double": 64}
 _SUFFIX = {"float": "f32", "double": "f64"}
-
-
-@functools.cache
-def _features() -> list[str]:
-    chosen = numba.config.CPU_FEATURES
-    return (binding.get_host_cpu_features().flatten() if chosen is None else chosen).split(",")
-
-
-def register_bytes() -> int:
-    """The width of a vector register on the machine that Numba compiles for."""
-    if "+avx512f" in _features():
-        return 64
-    return 32 if "+avx" in _features() else 16
-
-
-def register_count() -> int:
-    """The number of vector registers: x86-64 has 16 without AVX-512, and 32 with it, as ARM has."""
-    return 16 if "+sse2" in _features() and "+avx512f" not in _features() else 32
 
 
 class _Stage:
@@ -321,7 +310,8 @@ def _wrapped(kind: types.Type, llvm: ir.Value) -> Field:
     return Value(llvm)
 
 
-def _return_type(kinds: list[types.Type]) -> types.Type:
+def _return_type(results: Sequence[type]) -> types.Type:
+    kinds = [types.int64 if result is int else types.float64 for result in results]
     if not kinds:
         return types.none
     return kinds[0] if len(kinds) == 1 else types.Tuple(kinds)
@@ -329,8 +319,6 @@ def _return_type(kinds: list[types.Type]) -> types.Type:
 
 def staged(*results: type) -> Callable[[Callable[..., Field]], Callable[..., Field]]:
     """Make vector code callable from compiled functions. ``results`` are each ``int`` or ``float``."""
-    kinds = [types.int64 if result is int else types.float64 for result in results]
-    returned = _return_type(kinds)
 
     def decorate(body: Callable[..., Field]) -> Callable[..., Field]:
         def emit(
@@ -339,23 +327,24 @@ def staged(*results: type) -> Callable[[Callable[..., Field]], Callable[..., Fie
             _Stage.context = context
             _Stage.builder = builder
             values = body(*_wrapped(signature.args[0], arguments[0]))
-            if not kinds:
+            returned = signature.return_type
+            if not results:
                 return context.get_dummy_value()
-            if len(kinds) == 1:
+            if len(results) == 1:
                 return values.to(context.get_value_type(returned)).llvm
-            members = [v.to(context.get_value_type(kind)).llvm for v, kind in zip(values, kinds, strict=True)]
+            members = [v.to(context.get_value_type(kind)).llvm for v, kind in zip(values, returned, strict=True)]
             return context.make_tuple(builder, returned, members)
 
         def typer(_: object, *arguments: types.Type) -> tuple[Signature, Callable[..., ir.Value]]:
-            return returned(types.StarArgTuple.from_types(arguments)), emit
+            return _return_type(results)(types.StarArgTuple.from_types(arguments)), emit
 
         typer.__name__ = body.__name__
-        return intrinsic(typer)
+        return deferred.Intrinsic(typer)
 
     return decorate
 
 
-@intrinsic
+@deferred.Intrinsic
 def call_at(_: object, address: types.Type, arguments: types.Type) -> tuple[Signature, Callable[..., ir.Value]]:
     """Call the compiled function at ``address`` (see `jit.address_of`), which returns nothing.
 

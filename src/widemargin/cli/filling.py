@@ -1,0 +1,69 @@
+"""Fills the compile cache by running `examples`, in this process and in `runtime.workers`."""
+
+import gc
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from widemargin.runtime import claims, code_files, compiling, threads, workers
+from widemargin.runtime.progress import Bar
+
+if TYPE_CHECKING:
+    from widemargin.cli.examples import Example, Search
+
+_MOST_WORKERS = 15  # by then the time is that of the imports and of the longest function
+
+
+def _run(examples: Sequence["Example | Search"], *, certify: bool, done: Callable[[], None] = lambda: None) -> None:
+    """Put off an example whose code another process is compiling. Wait only when there is nothing else to do."""
+    pending = list(examples)
+    wait = False
+    with warnings.catch_warnings(), threads.using(1):
+        warnings.simplefilter("ignore")
+        while pending:
+            put_off = []
+            for example in pending:
+                try:
+                    with compiling.only_filling(wait=wait):
+                        example.run(certify=certify)
+                    done()
+                except claims.TakenError:
+                    put_off.append(example)
+                wait = False
+            wait = len(put_off) == len(pending)
+            pending = put_off
+
+
+def serve(parent: int, task: str) -> None:
+    """A worker's program. Its task is a share of the examples, such as ``2/8``, or the model that is being fitted."""
+    workers.end_with(parent)
+    gc.disable()  # collecting would take a fifth of the imports' time
+    from widemargin.cli import examples
+
+    gc.freeze()
+    gc.enable()
+    if "/" in task:
+        share, shares = map(int, task.split("/"))
+        _run(examples.everything()[share::shares], certify=True)
+    else:
+        _run(examples.likeliest(task), certify=False)
+    sys.exit(1 if code_files.failed_writes else 0)
+
+
+def fill(n_jobs: int | None) -> None:
+    """Run every example. This process takes one share, and also that of any worker that fails."""
+    shares = 1 + workers.affordable(min(threads.thread_count(n_jobs) - 1, _MOST_WORKERS))
+    started = {share: workers.start(f"{share}/{shares}") for share in range(1, shares)}
+    bar = Bar("Compiling", verbose=False)
+    try:
+        from widemargin.cli import examples
+
+        own = examples.everything()[::shares]
+        _run(own, certify=True, done=lambda: bar.advance(1 / len(own), ""))
+        for share, worker in started.items():
+            if worker is None or worker.wait() != 0:
+                _run(examples.everything()[share::shares], certify=True)
+    finally:
+        bar.close()
+        workers.stop(list(started.values()))
