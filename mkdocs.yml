@@ -8,6 +8,7 @@ nav:
   - command.md
   - file-format.md
   - scaling.md
+  - start-up.md
   - limits.md
   - benchmarks.md
   - reference.md
