@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from widemargin.runtime import collector as _collector
+
 if TYPE_CHECKING:
     from widemargin import kernels as kernels
     from widemargin import losses as losses
@@ -32,7 +34,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
-# Names load on first use, so that the command answers --help without importing Numba.
+# Names load on first use, so that the command answers --help without importing scikit-learn.
 _MODULES = {
     "errors": ["NotSeparableError"],
     "estimators.certification": ["certify"],
@@ -60,7 +62,8 @@ def __getattr__(name: str) -> Any:
         return import_module(f"widemargin.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'widemargin' has no attribute {name!r}")
-    globals()[name] = getattr(import_module(f"widemargin.{_HOMES[name]}"), name)
+    with _collector.paused():
+        globals()[name] = getattr(import_module(f"widemargin.{_HOMES[name]}"), name)
     return globals()[name]
 
 

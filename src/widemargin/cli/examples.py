@@ -18,7 +18,11 @@ _SMALL = 150  # rows: one float64 block
 _MEDIUM = 1700  # float32 values, and predictions through the float32 screen
 _LARGE = 2600  # rounds, and conjugate gradients
 _HUGE = 6500  # pilots
-_MOST_STEPS = 100_000  # an example has done its work long before it converges
+
+# An example has reached its code long before it converges.
+_FEW_PASSES = {"max_iter": 2}
+_FEW_STEPS = {"max_iter": 3000}
+_STEPS_TO_PIVOT = {"max_iter": 100_000}
 
 
 class Form(NamedTuple):
@@ -34,7 +38,7 @@ class Form(NamedTuple):
 _DENSE = Form(8)
 _HALF_EMPTY = Form(64, density=0.5)  # such as images
 _HALF_EMPTY_CSR = _HALF_EMPTY._replace(is_sparse=True)
-_WIDE = Form(400)
+_WIDE = Form(256)
 _TEXT = Form(6000, density=0.005, is_sparse=True)
 _USUAL_FORMS = [
     form._replace(dtype=dtype)
@@ -93,7 +97,7 @@ def likeliest(model: str) -> list[Example]:
         Example("SVC", {}, _HALF_EMPTY, _MEDIUM, classes=10),
         Example("KernelRidge", {"kernel": "rbf"}),
         Example("SVC", {"kernel": "poly"}, _HALF_EMPTY, _MEDIUM, classes=10),
-        Example("SVC", {"kernel": "linear"}, _HALF_EMPTY, _MEDIUM, classes=10),
+        Example("SVC", {"kernel": "linear", "C": 0.01}, _HALF_EMPTY, _MEDIUM, classes=10),
         Example("SVC", {"probability": True}, _HALF_EMPTY, _MEDIUM, classes=10),
         Example("SVC", {}, _HALF_EMPTY_CSR, _MEDIUM, classes=10),
         Example("LogisticRegression", {}, classes=3),
@@ -111,20 +115,27 @@ def _kernel_examples() -> Iterator[Example]:
     """Each kernel has its own code for each form of rows and each use of its values."""
     kernels: list[dict[str, Any]] = [{"kernel": name} for name in NAMED_KERNELS]
     kernels.append({"kernel": "poly", "degree": 2})
-    for form, kernel in itertools.product(_USUAL_FORMS + _UNSCALED_FORMS, kernels):
-        limited = kernel | {"max_iter": _MOST_STEPS // 10}
+    cases = list(itertools.product(_USUAL_FORMS, kernels))
+    cases += itertools.product(_UNSCALED_FORMS, [{"kernel": name, "gamma": 1.0} for name in ("rbf", "laplacian")])
+    for form, kernel in cases:
+        limited = kernel | _FEW_STEPS
         yield Example("SVC", limited, form, classes=3)
-        yield Example("SVC", limited | {"probability": True}, form, _MEDIUM, classes=10)
         yield Example("SVC", limited, form, _LARGE)
-        yield Example("SVC", limited | {"cache_size": 1}, form, _LARGE)
-        yield Example("KernelRidge", kernel | {"max_iter": 3}, form, _MEDIUM)
+        if form.columns != _WIDE.columns:  # these would be slow, and their code is that of narrow rows
+            yield Example("SVC", limited | {"probability": True}, form, _MEDIUM, classes=10)
+            yield Example("SVC", limited | {"cache_size": 1}, form, _LARGE)
+            yield Example("KernelRidge", kernel | _FEW_PASSES, form, _LARGE)
+            if kernel["kernel"] != "sigmoid":  # it needs a positive definite kernel
+                yield Example("KernelLogisticRegression", kernel | _FEW_PASSES, form, _LARGE)
 
 
 def _estimator_examples() -> Iterator[Example]:
     names = [name for name in widemargin.__all__ if _is_estimator(getattr(widemargin, name))]
     for form, name in itertools.product(_USUAL_FORMS, names):
         model = getattr(widemargin, name)()
-        parameters = {"kernel": "rbf"} if "kernel" in model.get_params() else {}
+        parameters: dict[str, Any] = {"kernel": "rbf"} if "kernel" in model.get_params() else {}
+        if name in ("KernelLogisticRegression", "KernelPerceptron"):
+            parameters |= _FEW_PASSES
         for rows, classes in itertools.product((_SMALL, _LARGE), (2, 3) if is_classifier(model) else (2,)):
             is_slow = name == "KernelRidgeCV" and rows == _LARGE  # it has one route, of cubic cost
             if not is_slow:
@@ -147,11 +158,11 @@ def _option_examples() -> Iterator[Example]:
         ("KernelPerceptron", {"kernel": "linear", "average": True}),
     ]
     for form, (name, parameters), rows in itertools.product(_USUAL_FORMS, options, (_SMALL, _MEDIUM)):
-        yield Example(name, parameters | {"max_iter": 10}, form, rows, classes=2 if rows == _SMALL else 3)
+        yield Example(name, parameters | _FEW_PASSES, form, rows, classes=2 if rows == _SMALL else 3)
     for form in (_DENSE, _DENSE._replace(dtype="float32")):
         yield Example("SVC", {}, form, _HUGE)
         for rows in (_SMALL, _LARGE):
-            yield Example("SVC", {"C": 1e5, "kernel": "poly", "max_iter": _MOST_STEPS}, form, rows)  # pivoting
+            yield Example("SVC", {"C": 1e5, "kernel": "poly"} | _STEPS_TO_PIVOT, form, rows)
             yield Example("SVC", {"kernel": "precomputed"}, form, rows)
             yield Example("SVC", {"kernel": "precomputed", "probability": True}, form, rows, classes=5)
             yield Example("SVR", {"kernel": "linear"}, form, rows)

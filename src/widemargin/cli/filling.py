@@ -1,12 +1,11 @@
 """Fills the compile cache by running `examples`, in this process and in `runtime.workers`."""
 
-import gc
 import sys
 import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from widemargin.runtime import claims, code_files, compiling, threads, workers
+from widemargin.runtime import claims, code_files, collector, compiling, threads, workers
 from widemargin.runtime.progress import Bar
 
 if TYPE_CHECKING:
@@ -38,11 +37,9 @@ def _run(examples: Sequence["Example | Search"], *, certify: bool, done: Callabl
 def serve(parent: int, task: str) -> None:
     """A worker's program. Its task is a share of the examples, such as ``2/8``, or the model that is being fitted."""
     workers.end_with(parent)
-    gc.disable()  # collecting would take a fifth of the imports' time
-    from widemargin.cli import examples
+    with collector.paused():
+        from widemargin.cli import examples
 
-    gc.freeze()
-    gc.enable()
     if "/" in task:
         share, shares = map(int, task.split("/"))
         _run(examples.everything()[share::shares], certify=True)

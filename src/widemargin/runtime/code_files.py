@@ -63,12 +63,13 @@ def _can_write(folder: Path) -> bool:
 @functools.cache
 def folders() -> Folders:
     """Code is written to the first folder that allows it, and read from that and the read-only ones before it."""
+    own = Path("widemargin", _SOURCE_STAMP.hex()[:16])  # other releases may use the same shared folder
     candidates = []
     if chosen := os.environ.get("NUMBA_CACHE_DIR"):
-        candidates.append(Path(chosen).absolute() / "widemargin")
+        candidates.append(Path(chosen).absolute() / own)
     candidates.append(_PACKAGE / "__pycache__" / "compiled")
     if os.path.isabs(_user_cache()):  # a user may have no home
-        candidates.append(Path(_user_cache()) / "widemargin")
+        candidates.append(Path(_user_cache()) / own)
     for count, folder in enumerate(candidates, start=1):
         if _can_write(folder):
             return Folders(tuple(candidates[:count]), folder)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import contextlib
-import gc
 import math
 import multiprocessing
 import os
@@ -13,7 +12,7 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from widemargin.runtime import claims, code_files, progress, workers
+from widemargin.runtime import claims, code_files, collector, progress, workers
 
 _MOST_WORKERS = 3  # the longest function takes a third of the time, and one process must compile it alone
 _LINGER_SECONDS = 2.0  # with no new code needed for this long, a fit is under way, and wants the cores back
@@ -83,9 +82,7 @@ def obtaining(file_name: str | None) -> Iterator[None]:
                 if file_name is not None:
                     _start_workers(fits)
                     stack.enter_context(claims.claim(file_name, wait=_state.waits_for_others))
-                if gc.isenabled():  # the compiler makes millions of objects, and looking through them frees few
-                    stack.callback(gc.enable)
-                    gc.disable()
+                stack.enter_context(collector.paused())
             yield
     finally:
         _state.idle_since = time.monotonic()

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from widemargin.runtime import clock, deferred
+from widemargin.runtime import clock, collector, deferred
 from widemargin.runtime.code_files import short_hash
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ class Compiled:
 
     @functools.cached_property
     def dispatcher(self) -> Dispatcher:
-        with clock.paused():
+        with clock.paused(), collector.paused():
             return numba_internals.entry_point(self.py_func)
 
     @functools.cached_property

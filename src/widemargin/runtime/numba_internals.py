@@ -26,7 +26,6 @@ from numba.core.registry import cpu_target
 from numba.extending import get_cython_function_address as get_cython_function_address
 from numba.extending import intrinsic
 
-from widemargin import __version__
 from widemargin.runtime import clock, code_files, compiling, deferred, processor
 
 if TYPE_CHECKING:
@@ -94,7 +93,7 @@ class _Cache:
 
     def file_name(self, signature: object) -> str:
         function = self._function
-        versions = __version__, numba.__version__, sys.implementation.cache_tag, getattr(sys, "abiflags", "")
+        versions = numba.__version__, sys.implementation.cache_tag, getattr(sys, "abiflags", "")
         settings = OPTIONS, HAS_ADDRESSES, numba.config.BOUNDSCHECK, int(numba.config.OPT), processor.register_bytes()
         key = function.__module__, function.__qualname__, str(signature), target(), versions, settings
         return code_files.file_name(function.__name__, key)

@@ -20,7 +20,7 @@ from widemargin.runtime import claims, code_files, memory
 
 Worker: TypeAlias = "subprocess.Popen[bytes]"
 
-_BYTES_EACH = 500 << 20  # a worker that has compiled everything holds about this much
+_BYTES_EACH = 600 << 20  # a worker that has compiled everything holds about this much
 _MEMORY_SHARE = 1 / 2  # of what is free: the fit needs the rest
 _POLL_SECONDS = 0.2  # how long a worker may outlive its parent
 
