@@ -32,6 +32,7 @@ class Form(NamedTuple):
     density: float = 1.0
     is_sparse: bool = False
     dtype: str = "float64"
+    index_dtype: str = "int32"
     spike: float = 0.0  # added to one column in half of the rows: a large one rules out expanded distances
 
 
@@ -45,7 +46,7 @@ _USUAL_FORMS = [
     for form in (_DENSE, _HALF_EMPTY, _HALF_EMPTY_CSR, _WIDE, _TEXT)
     for dtype in ("float64", "float32")
 ]
-_UNSCALED_FORMS = [_DENSE._replace(spike=1e6), _TEXT._replace(spike=1e6)]
+_UNSCALED_FORMS = [_DENSE._replace(spike=1e6), _TEXT._replace(spike=1e6, density=0.0005)]
 
 
 class Example(NamedTuple):
@@ -87,7 +88,11 @@ def _data(form: Form, rows: int) -> tuple[Matrix, Array]:
     y = X @ random.normal(size=form.columns)
     if form.spike:
         X = X + sp.csr_array(np.outer(np.arange(rows) % 2, [form.spike])) @ sp.eye_array(1, form.columns)
-    return X.astype(form.dtype), (y - y.mean()) / y.std() + random.normal(scale=0.2, size=rows)
+    X = X.astype(form.dtype)
+    if form.is_sparse:
+        X.indices = X.indices.astype(form.index_dtype)
+        X.indptr = X.indptr.astype(form.index_dtype)
+    return X, (y - y.mean()) / y.std() + random.normal(scale=0.2, size=rows)
 
 
 def likeliest(model: str) -> list[Example]:
@@ -116,14 +121,15 @@ def _kernel_examples() -> Iterator[Example]:
     kernels: list[dict[str, Any]] = [{"kernel": name} for name in NAMED_KERNELS]
     kernels.append({"kernel": "poly", "degree": 2})
     cases = list(itertools.product(_USUAL_FORMS, kernels))
-    cases += itertools.product(_UNSCALED_FORMS, [{"kernel": name, "gamma": 1.0} for name in ("rbf", "laplacian")])
+    cases += itertools.product(_UNSCALED_FORMS, [{"kernel": name, "gamma": 0.1} for name in ("rbf", "laplacian")])
     for form, kernel in cases:
         limited = kernel | _FEW_STEPS
         yield Example("SVC", limited, form, classes=3)
         yield Example("SVC", limited, form, _LARGE)
         if form.columns != _WIDE.columns:  # these would be slow, and their code is that of narrow rows
             yield Example("SVC", limited | {"probability": True}, form, _MEDIUM, classes=10)
-            yield Example("SVC", limited | {"cache_size": 1}, form, _LARGE)
+            if not form.spike:
+                yield Example("SVC", limited | {"cache_size": 1}, form, _LARGE)
             yield Example("KernelRidge", kernel | _FEW_PASSES, form, _LARGE)
             if kernel["kernel"] != "sigmoid":  # it needs a positive definite kernel
                 yield Example("KernelLogisticRegression", kernel | _FEW_PASSES, form, _LARGE)
@@ -159,8 +165,11 @@ def _option_examples() -> Iterator[Example]:
     ]
     for form, (name, parameters), rows in itertools.product(_USUAL_FORMS, options, (_SMALL, _MEDIUM)):
         yield Example(name, parameters | _FEW_PASSES, form, rows, classes=2 if rows == _SMALL else 3)
+    for dtype, name in itertools.product(("float64", "float32"), ("SVC", "LinearSVC", "LogisticRegression")):
+        yield Example(name, {}, _TEXT._replace(dtype=dtype, index_dtype="int64"), _LARGE)
     for form in (_DENSE, _DENSE._replace(dtype="float32")):
         yield Example("SVC", {}, form, _HUGE)
+        yield Example("NuSVC", {}, form, _HUGE)
         for rows in (_SMALL, _LARGE):
             yield Example("SVC", {"C": 1e5, "kernel": "poly"} | _STEPS_TO_PIVOT, form, rows)
             yield Example("SVC", {"kernel": "precomputed"}, form, rows)
