@@ -158,7 +158,7 @@ fit()
     waiting = """
 from widemargin.runtime import claims, code_files, compiling
 try:
-    with compiling.only_filling(wait=False):
+    with compiling.only_filling():
         fit()
 except claims.TakenError:
     print("taken")

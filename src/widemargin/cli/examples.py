@@ -77,7 +77,7 @@ class Example(NamedTuple):
 def _data(form: Form, rows: int) -> tuple[Matrix, Array]:
     random = np.random.default_rng(0)
     if form.density == 1:
-        X = random.random((rows, form.columns))
+        X: Matrix = random.random((rows, form.columns))
     else:
         entries = int(rows * form.columns * form.density)
         columns = (form.columns * random.random(entries) ** 3).astype(np.int32)  # some are common, and most are rare
@@ -95,25 +95,32 @@ def _data(form: Form, rows: int) -> tuple[Matrix, Array]:
     return X, (y - y.mean()) / y.std() + random.normal(scale=0.2, size=rows)
 
 
-def likeliest(model: str) -> list[Example]:
+def small(model: str) -> list[Example]:
     """What a program that has begun with this model most likely needs next, in that order."""
     examples = [
         Example("SVC", {}, classes=3),
         Example("SVC", {}, _HALF_EMPTY, _MEDIUM, classes=10),
         Example("KernelRidge", {"kernel": "rbf"}),
+        Example("SVC", {"probability": True}, classes=3),
         Example("SVC", {"kernel": "poly"}, _HALF_EMPTY, _MEDIUM, classes=10),
-        Example("SVC", {"kernel": "linear", "C": 0.01}, _HALF_EMPTY, _MEDIUM, classes=10),
-        Example("SVC", {"probability": True}, _HALF_EMPTY, _MEDIUM, classes=10),
         Example("SVC", {}, _HALF_EMPTY_CSR, _MEDIUM, classes=10),
         Example("LogisticRegression", {}, classes=3),
         Example("LinearSVC", {}, classes=3),
+        Example("SVC", {"probability": True}, _HALF_EMPTY, _MEDIUM, classes=10),
+        Example("SVC", {"kernel": "linear", "C": 0.01}, _HALF_EMPTY, _MEDIUM, classes=10),
+    ]
+    return sorted(examples, key=lambda example: example.model != model)
+
+
+def large() -> list[Example]:
+    """What it may need after that."""
+    return [
         Example("SVC", {}, rows=_HUGE),
         Example("SVR", {}, rows=_LARGE),
         Example("LogisticRegression", {}, _TEXT, _MEDIUM),
         Example("LinearSVC", {}, _TEXT, _MEDIUM),
         Example("SVC", {}, _TEXT, _LARGE),
     ]
-    return sorted(examples, key=lambda example: example.model != model and example.rows > _MEDIUM)
 
 
 def _kernel_examples() -> Iterator[Example]:
@@ -190,4 +197,4 @@ class Search(NamedTuple):
 
 def everything() -> list[Example | Search]:
     searches = [Search(form, rows) for form in _USUAL_FORMS for rows in (_SMALL, _LARGE)]
-    return [*likeliest(""), *_kernel_examples(), *_estimator_examples(), *_option_examples(), *searches]
+    return [*small("SVC"), *large(), *_kernel_examples(), *_estimator_examples(), *_option_examples(), *searches]

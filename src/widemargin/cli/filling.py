@@ -12,26 +12,28 @@ if TYPE_CHECKING:
     from widemargin.cli.examples import Example, Search
 
 _MOST_WORKERS = 15  # by then the time is that of the imports and of the longest function
+_LOOK_AHEAD = 20  # examples: if so many are held up, it is by a function that nearly all of them need
 
 
 def _run(examples: Sequence["Example | Search"], *, certify: bool, done: Callable[[], None] = lambda: None) -> None:
-    """Put off an example whose code another process is compiling. Wait only when there is nothing else to do."""
+    """Always run the first example whose code no other process is compiling. Wait only if there is none."""
     pending = list(examples)
-    wait = False
-    with warnings.catch_warnings(), threads.using(1):
+    with warnings.catch_warnings(), threads.using(1), compiling.only_filling():
         warnings.simplefilter("ignore")
         while pending:
-            put_off = []
-            for example in pending:
+            taken = []
+            for at, example in enumerate(pending[:_LOOK_AHEAD]):
                 try:
-                    with compiling.only_filling(wait=wait):
-                        example.run(certify=certify)
+                    example.run(certify=certify)
+                except claims.TakenError as error:
+                    taken.append(str(error))
+                else:
+                    del pending[at]
                     done()
-                except claims.TakenError:
-                    put_off.append(example)
-                wait = False
-            wait = len(put_off) == len(pending)
-            pending = put_off
+                    break
+            else:
+                with claims.claim(taken[0], wait=True):
+                    pass
 
 
 def serve(parent: int, task: str) -> None:
@@ -44,7 +46,8 @@ def serve(parent: int, task: str) -> None:
         share, shares = map(int, task.split("/"))
         _run(examples.everything()[share::shares], certify=True)
     else:
-        _run(examples.likeliest(task), certify=False)
+        _run(examples.small(task), certify=False)
+        _run(examples.large(), certify=False)
     sys.exit(1 if code_files.failed_writes else 0)
 
 

@@ -57,10 +57,10 @@ def for_fit(label: str, cores: int, *, verbose: bool) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def only_filling(*, wait: bool) -> Iterator[None]:
-    """For work that is done just to fill the cache. Unless it may ``wait``, it can end with `claims.TakenError`."""
+def only_filling() -> Iterator[None]:
+    """For work that is done just to fill the cache. It ends with `claims.TakenError` where a fit would wait."""
     _state.has_told = True
-    _state.waits_for_others = wait
+    _state.waits_for_others = False
     try:
         yield
     finally:
