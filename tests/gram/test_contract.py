@@ -135,7 +135,7 @@ ROUGH = pytest.mark.parametrize("rough", [False, True])
 @pytest.mark.parametrize("name", ["dense", "float32", "mostly constant", "sparse"])
 def test_a_movable_square_is_that_of_whichever_rows_it_is_given(name, rough):
     gram, matrix = form_of(name, rough)
-    square = gram.movable_square(150)
+    square = gram.movable_square(150, Workspace())
     for size in (150, 7, 64, 33):
         rows = np.random.default_rng(size).integers(gram.size, size=size)
         retarget(square, 0, rows, rows)
@@ -149,7 +149,7 @@ def test_the_square_of_two_classes_is_put_together_from_their_blocks(name, gap, 
     gram, matrix = form_of(name, rough)
     members = np.split(np.random.default_rng(0).permutation(gram.size), [1, 129, 150, 200])
     firsts, seconds = np.array([0, 1, 1, 3]), np.array([4, 3, 4, 4])
-    square, _ = ClassBlocks(gram, members, np.array([0, 1, 3, 4])).square(firsts, seconds, 640 + PADDING)
+    square, _ = ClassBlocks(gram, members, np.array([0, 1, 3, 4])).square(firsts, seconds, 640 + PADDING, Workspace())
     for number, (first, second) in enumerate(zip(firsts, seconds, strict=True)):
         rows = np.concatenate([members[first], np.full(gap, -1), members[second], np.full(3, -1)])
         retarget(square, number, rows, rows)
@@ -163,8 +163,8 @@ def test_the_square_of_two_classes_is_put_together_from_their_blocks(name, gap, 
 def test_compiled_code_recomputes_a_product_in_float64(name):
     gram, matrix = form_of(name, rough=True)
     random = np.random.default_rng(1)
-    check = gram.check(np.arange(gram.size), 600)
-    for height, width in (70, 600), (1, 3), (33, 130):
+    check = gram.check(np.arange(gram.size))
+    for height, width in (170, 600), (1, 3), (33, 130):
         rows, columns = random.integers(gram.size, size=height), random.integers(gram.size, size=width)
         weights, out = random.normal(size=width), np.empty(height)
         exact_product(check.checker, check.positions[rows], check.positions[columns], weights, out)
@@ -182,7 +182,8 @@ def test_a_store_gives_the_plain_values_whatever_it_has_dropped(name, width, hei
         focus = random.permutation(gram.size)[: random.integers(1, width + 1)]
         store.focus(focus)
         chosen = random.choice(focus, random.integers(1, height + 1))
-        assert_square_is(store.square(chosen, Workspace())[0], matrix[np.ix_(chosen, chosen)])
+        store.load(chosen)
+        assert_square_is(store.square(chosen, Workspace()), matrix[np.ix_(chosen, chosen)])
         rows, columns = (random.integers(gram.size, size=random.integers(1, 900)) for _ in range(2))
         weights = random.normal(size=len(columns))
         values, bound, _ = store.product(rows, columns, weights)
@@ -194,8 +195,9 @@ def test_a_store_with_room_computes_each_value_once():
     gram, _ = form_of("nested", rough=True)
     store = Store(gram, gram.size, gram.size)
     batches = np.array_split(np.random.default_rng(0).permutation(gram.size), 17)
-    computed = sum(store.square(rows, Workspace())[1] for rows in batches * 2)
-    assert computed == (gram.size**2 + sum(len(rows) ** 2 for rows in batches)) / 2
+    for rows in batches * 2:
+        store.load(rows)
+    assert store.take_count() == (gram.size**2 + sum(len(rows) ** 2 for rows in batches)) / 2
     everyone = np.arange(gram.size)
     assert store.product(everyone, everyone, np.ones(gram.size)).computed == 0
 

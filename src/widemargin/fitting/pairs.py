@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -103,7 +105,6 @@ def _by_the_priors(unreached: Solved, task: Classification) -> Solved:
 
 
 def _solve_in_turn(gram: Gram, task: Classification, pairs: Pairs, numbers: Array, control: Control) -> list[Solved]:
-    """The pairs that go alone are the largest, so they are first."""
     if len(pairs.sizes) == 1:
         return [solve_alone(gram, task.problems(pairs, numbers, is_stacked=False), control, 1.0)]
     numbers = np.sort(numbers)
@@ -111,24 +112,24 @@ def _solve_in_turn(gram: Gram, task: Classification, pairs: Pairs, numbers: Arra
     chosen = plan.for_pairs(gram, firsts, seconds, pairs.counts, control, may_stack=task.may_stack)
     members = pairs.members()
     blocks = None
-    if chosen.keeps_own_blocks:
+    if len(chosen.kept_classes):
         with suppress(OutOfTimeError), control.limits.enforced():
-            stacked = numbers[np.concatenate(chosen.stacks)]
-            blocks = ClassBlocks(chosen.stack_gram, members, np.unique(pairs.classes[:, stacked]))
-    stacker = Stacker(gram, chosen.stack_gram, pairs.classes, members, blocks, chosen.polish)
-    groups = [(group, False) for group in chosen.alone[:, None]] + [(group, True) for group in chosen.stacks]
+            blocks = ClassBlocks(chosen.stack_gram, members, chosen.kept_classes)
 
-    def solve(item: tuple[Array, bool]) -> list[Solved]:
-        group, is_stacked = item
-        share = len(group) / len(numbers)
-        limits = control.limits.overtime() if is_stacked else control.limits  # a stack is soon done
+    def solve(stacker: Stacker, group: plan.Group) -> list[Solved]:
+        share = len(group.pairs) / len(numbers)
+        limits = control.limits.overtime() if group.is_stack else control.limits  # a stack is soon done
         if share < 1 and limits.seconds_left <= 0:
-            return [unsolved(numbers[group])]
-        problems = task.problems(pairs, numbers[group], is_stacked=is_stacked)
+            return [unsolved(numbers[group.pairs])]
+        problems = task.problems(pairs, numbers[group.pairs], is_stacked=group.is_stack)
         part = control.part(share, budget=chosen.budget)
-        return stacker.solve(problems, part, share) if is_stacked else [solve_alone(gram, problems, part, share)]
+        return stacker.solve(problems, part, share) if group.is_stack else [solve_alone(gram, problems, part, share)]
 
-    first, *others = (solved for group in parallel_map(solve, groups, chosen.at_once) for solved in group)
+    by_group = []
+    for groups, at_once in chosen.waves:
+        stacker = Stacker(gram, chosen.stack_gram, pairs.classes, members, blocks, chosen.polish)
+        by_group += parallel_map(functools.partial(solve, stacker), groups, at_once)
+    first, *others = itertools.chain.from_iterable(by_group)
     results = [first.with_more_values(blocks.computed if blocks else 0), *others]
     unreached = [part.numbers for part in results if not part.is_reached]
     return [part for part in results if part.is_reached] + ([unsolved(np.concatenate(unreached))] if unreached else [])

@@ -10,6 +10,7 @@ import math
 import os
 from dataclasses import dataclass
 from enum import Enum
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -64,11 +65,12 @@ _TOO_LARGE = 1e3  # times that: the dual's rounding, which grows with the square
 
 _TINY_PAIRS = 384  # rows in all: up to here the pairs are polished, in float64
 _LARGEST_STACKED = 4096  # rows of a pair: past this, shrinking saves more than the rounds' Python costs
-_STACK_SECONDS = 0.02  # of modelled work: its Python is then a tenth, and its blocks stay in the cache
+_STACK_SECONDS = 0.008  # of modelled work: its Python is then a tenth, and its blocks stay in the cache
 _WORTH_TWO_STACKS = 1e-3  # seconds in all: less work than this is not worth waking a thread for
 _STEP_SECONDS = 3e-10  # of SMO in a typical pair, for each entry of its square
 _ROW_SECONDS = 4e-7  # of Python, to formulate and certify one row of a pair
-_OWN_BLOCKS_SHARE = 0.5  # of the budget, at most, for the blocks of classes against themselves
+_LEAN_SHARES = 8  # most stacks take under such a share of the budget, and go in a wave that uses more threads
+_KEPT_BLOCKS_SHARE = 0.5  # of the budget, at most, for the blocks of classes against themselves
 _FEWEST_PARALLEL_ROWS = 400  # smaller problems, solved one by one, are mostly Python, and would queue for the GIL
 _BUDGET_SHARES = 4  # fixed, as the threads would otherwise set each pair's working set, and so its result
 
@@ -231,14 +233,18 @@ def pilot_sizes(gram: Gram, budget: int) -> list[int]:
     return sizes
 
 
+class Group(NamedTuple):
+    pairs: Array  # as rising positions in the list given
+    is_stack: bool
+    bytes: int
+
+
 @dataclass(frozen=True)
 class PairsPlan:
-    alone: Array  # pairs, as positions in the list given, and largest first
-    stacks: list[Array]  # each is in the order of the list
-    stack_gram: Gram  # the form of the Gram that they use
-    keeps_own_blocks: bool  # whether the classes' blocks against themselves are computed once for all the stacks
-    budget: int  # for each stack, and each pair that is alone
-    at_once: int
+    waves: list[tuple[list[Group], int]]  # each has the most groups that may be solved at once
+    stack_gram: Gram  # the form of the Gram that the stacks use
+    kept_classes: Array  # those whose blocks against themselves are computed once for all the stacks
+    budget: int  # for each pair that is solved alone
     polish: bool
 
 
@@ -260,34 +266,53 @@ def for_pairs(
 
     is_small = (sizes <= _LARGEST_STACKED) & (may_stack and not isinstance(gram, LinearGram | ShardedGram))
     has_blocks = is_small.any() and not computes_rows_singly(form, int(sizes[is_small].max()))
-    own_counts = counts[np.union1d(firsts[is_small], seconds[is_small])]
-    own_bytes = itemsize * int(own_counts @ (own_counts + 2 * form.lane_multiple)) if has_blocks else 0
-    keeps_own_blocks = 0 < own_bytes <= _OWN_BLOCKS_SHARE * budget
-    if keeps_own_blocks:
-        budget -= own_bytes
-    between = has_blocks * (counts[firsts] * counts[seconds] if keeps_own_blocks else sizes * sizes)
-    square_bytes = block_bytes(sizes) * itemsize // 8
-    is_small &= square_bytes + itemsize * between <= budget // shares
-    small = np.flatnonzero(is_small) if np.count_nonzero(is_small) > 1 else np.arange(0)
-    alone = np.setdiff1d(np.arange(len(sizes)), small)
-    alone = alone[np.argsort(-sizes[alone], kind="stable")]
+    kept = np.flatnonzero(np.bincount(np.append(firsts[is_small], seconds[is_small]))) if has_blocks else sizes[:0]
+    kept_bytes = itemsize * int(counts[kept] @ (counts[kept] + 2 * form.lane_multiple))
+    if kept_bytes > _KEPT_BLOCKS_SHARE * budget:
+        kept = kept[:0]
+    else:
+        budget -= kept_bytes
+    block_entries = counts[firsts] * counts[seconds] if len(kept) else sizes * sizes
+    between = itemsize * block_entries * has_blocks
+    squares = block_bytes(sizes) * itemsize // 8
+    is_small &= squares + between <= budget // 2
+    if np.count_nonzero(is_small) < 2:
+        is_small[:] = False
+        kept = kept[:0]
 
+    own_budget = budget // shares
+    alone = [
+        Group(np.array([pair]), False, min(own_budget, 2 * block_bytes(int(sizes[pair]))))  # twice, for pivoting
+        for pair in sorted(np.flatnonzero(~is_small), key=lambda pair: -sizes[pair])
+    ]
     work = sizes * (_ROW_SECONDS + sizes * (_STEP_SECONDS + form.portable_seconds / 4))
-    room = budget // shares - square_bytes[small].max(initial=0)
-    stacks = _cut(small, work[small], itemsize * between[small] / max(room, 1))
-    needs = [square_bytes[stack].max() + itemsize * between[stack].sum() for stack in stacks]
-    needs += (2 * block_bytes(sizes[alone])).tolist()  # a block, and as much again for pivoting
-    at_once = max(shares, int(np.searchsorted(np.cumsum(sorted(needs, reverse=True)), budget)))
-    if sizes.max() < _FEWEST_PARALLEL_ROWS and not stacks:
-        at_once = 1
-    return PairsPlan(alone, stacks, form, keeps_own_blocks and bool(stacks), budget // shares, at_once, polish)
+    is_lean = squares + between <= budget // _LEAN_SHARES
+    heavy, lean = (
+        [
+            Group(stack, True, int(squares[stack].max() + between[stack].sum()))
+            for stack in _cut(np.flatnonzero(marks), work[marks], between[marks] / (budget / _LEAN_SHARES))
+        ]
+        for marks in (is_small & ~is_lean, is_small & is_lean)
+    )
+    if sizes.max() < _FEWEST_PARALLEL_ROWS and not is_small.any():
+        waves = [(alone, 1)]
+    elif len(heavy) + len(lean) <= 2 * _LEAN_SHARES:  # too few to keep the threads busy in two waves
+        waves = [_wave(alone + heavy + lean, budget)]
+    else:
+        waves = [_wave(groups, budget) for groups in (alone + heavy, lean) if groups]
+    return PairsPlan(waves, form, kept, own_budget, polish)
+
+
+def _wave(groups: list[Group], budget: int) -> tuple[list[Group], int]:
+    largest_first = np.cumsum(sorted((group.bytes for group in groups), reverse=True))
+    return groups, max(2, int(np.searchsorted(largest_first, budget, side="right")))
 
 
 def _cut(pairs: Array, work: Array, memory: Array) -> list[Array]:
-    """Cut the pairs into stacks of about equal ``work``. A stack's ``memory`` should add up to no more than 1."""
-    total = work.sum()
+    """Cut the pairs into stacks of about equal ``work``, whose ``memory`` adds up to about 1 or less."""
     if not len(pairs):
         return []
+    total = work.sum()
     count = 2 * math.ceil(total / (2 * _STACK_SECONDS)) if total > _WORTH_TWO_STACKS else 1
     shares = np.maximum(work * (count / total), memory)
     numbers = (shares.cumsum() - shares / 2).astype(np.int64)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from widemargin.fitting.looping import SmallResults, solve_small
 from widemargin.fitting.problems import Problems, Solved, calibrated, conclude, is_denied, solve_alone, unsolved
 from widemargin.gram.base import Gram
 from widemargin.gram.class_blocks import ClassBlocks
-from widemargin.gram.square import Square
+from widemargin.gram.square import Square, Workspace
 from widemargin.runtime.arrays import Array
 from widemargin.runtime.control import Control
 from widemargin.runtime.threads import OutOfTimeError
@@ -32,6 +32,9 @@ class Stacker:
     members: list[Array]  # the rows of each class
     blocks: ClassBlocks | None  # of `gram`
     polish: bool
+    idle: list[Workspace] = field(
+        default_factory=list
+    )  # fresh memory is slow, so each stack leaves its own to the next
 
     def solve(self, problems: Problems, control: Control, share: float) -> list[Solved]:
         """The problems are pairs in their own order, each with the rows of its first class and then its second's."""
@@ -42,14 +45,21 @@ class Stacker:
         rule = Rule(float(control.tol), float(control.limits.max_iter))
         stack = [variant.problem for variant in variants]
         try:
+            workspace = self.idle.pop()
+        except IndexError:
+            workspace = Workspace()
+        try:
             with control.limits.overtime().enforced():
-                square, computed = self._square(problems)
+                square, computed = self._square(problems, workspace)
             small = solve_small(
                 self.gram, square, problems.rows, problems.borders, stack, guess, rule, control, self.polish
             )
         except OutOfTimeError:
             return [unsolved(problems.numbers)]
         del square
+        if small.is_settled.all():  # or else its memory is needed for those that go on alone
+            self.idle.append(workspace)
+        del workspace
         computed += small.points[0].effort.kernel_values
 
         route = f"stacked {self.gram.dtype.name} blocks"
@@ -62,15 +72,15 @@ class Stacker:
             results.append(_after(alone, route, steps))
         return [results[0].with_more_values(computed), *results[1:]]
 
-    def _square(self, problems: Problems) -> tuple[Square, int]:
+    def _square(self, problems: Problems, workspace: Workspace) -> tuple[Square, int]:
         """Return it, and how many values were computed beforehand."""
         largest = int(np.diff(problems.borders).max())
         capacity = places_for(largest, 2)
         if self.blocks is None and plan.computes_rows_singly(self.gram, largest):
-            return self.gram.movable_square(capacity), 0
+            return self.gram.movable_square(capacity, workspace), 0
         classes = self.classes[:, problems.numbers]
         blocks = self.blocks or ClassBlocks(self.gram, self.members, np.unique(classes))
-        square, computed = blocks.square(classes[0], classes[1], capacity)
+        square, computed = blocks.square(classes[0], classes[1], capacity, workspace)
         return square, computed + (0 if self.blocks else blocks.computed)
 
     def _settled(

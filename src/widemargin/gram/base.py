@@ -105,8 +105,8 @@ class Gram(ABC):
     def _root_sensitivity(self) -> Array:
         return np.sqrt(self.sensitivity())
 
-    def check(self, rows: Array, most_columns: int) -> Check:
-        """For sums between these rows, of up to so many terms. Only a float32 Gram that `can_check` has one."""
+    def check(self, rows: Array) -> Check:
+        """For sums between these rows. Only a float32 Gram that `can_check` has one."""
         raise NotImplementedError
 
     def product(self, rows: Array, columns: Array, weights: Array) -> Product:
@@ -170,7 +170,7 @@ class Gram(ABC):
         """Whether there is a `movable_square`, and its rows are fast to compute one at a time."""
         return False
 
-    def movable_square(self, capacity: int) -> Square:
+    def movable_square(self, capacity: int, workspace: Workspace) -> Square:
         """A square that compiled code can `retarget` to any rows, up to this many."""
         raise NotImplementedError
 
@@ -221,8 +221,8 @@ class Subset(Gram):
     def error_bound(self, rows: Array, columns: Array, weights: Array, sizes: Array | None = None) -> Array:
         return self._whole.error_bound(self._rows[rows], self._rows[columns], weights, sizes)
 
-    def check(self, rows: Array, most_columns: int) -> Check:
-        return self._whole.check(self._rows[rows], most_columns)
+    def check(self, rows: Array) -> Check:
+        return self._whole.check(self._rows[rows])
 
     def product(self, rows: Array, columns: Array, weights: Array) -> Product:
         return self._whole.product(self._rows[rows], self._rows[columns], weights)

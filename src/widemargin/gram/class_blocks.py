@@ -33,7 +33,7 @@ class ClassBlocks:
         block = self._own[self._starts[own] : self._ends[own]].reshape(-1, self._widths[own])
         self._gram.fill_square(self._members[own], block)
 
-    def square(self, firsts: Array, seconds: Array, capacity: int) -> tuple[Square, int]:
+    def square(self, firsts: Array, seconds: Array, capacity: int, workspace: Workspace) -> tuple[Square, int]:
         """Return a square that compiled code can `retarget` to each of these pairs, and how many values that took.
 
         The pairs must be sorted by their first class.
@@ -41,7 +41,8 @@ class ClassBlocks:
         entries = self._sizes[seconds] * self._widths[firsts]
         ends = entries.cumsum()
         starts = ends - entries
-        between = aligned(int(ends[-1]), self._gram.dtype)
+        memory = workspace.matrix(1, int(ends[-1]) + capacity * capacity, self._gram.dtype)[0]
+        between = memory[: ends[-1]]
         for first in np.unique(firsts):
             pairs = np.flatnonzero(firsts == first)
             rows = np.concatenate([self._members[second] for second in seconds[pairs]])
@@ -50,6 +51,6 @@ class ClassBlocks:
 
         by_class = np.column_stack([self._sizes, self._starts, self._widths])
         table = np.column_stack([by_class[firsts], by_class[seconds], starts])
-        space = Workspace().matrix(capacity, capacity, self._gram.dtype)
+        space = memory[ends[-1] :].reshape(capacity, capacity)
         source = BlockSource(self._own, between, table, np.zeros(3, np.int64))
         return lazy_square(space, source), int(self._sizes[firsts] @ self._sizes[seconds])

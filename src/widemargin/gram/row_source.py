@@ -14,13 +14,13 @@ import numpy as np
 from widemargin.backends.cpu import packing
 from widemargin.backends.cpu.layout import NO_COLUMNS, NO_OFFSETS
 from widemargin.backends.cpu.pairwise import Pairwise
-from widemargin.backends.cpu.simd import Buffer, Value, call_at, dot, staged
+from widemargin.backends.cpu.simd import Buffer, Value, call_at, staged, vector_loop
 from widemargin.backends.cpu.tiles import Panel, Rows, Store, compiled_sweep
 from widemargin.runtime.arrays import FLOAT64, Array, aligned, round_up
 from widemargin.runtime.jit import address_of, jit
 
-_CHECKED_COLUMNS = 512  # at once, as their panel stays in the cache
-_CHECKED_ROWS = 32  # at once: enough to reuse each strip, and few enough that their values stay in the cache
+_CHECKED_ROWS = 128  # at once, as their panel stays in the cache
+_CHECKED_COLUMNS = 32  # at once: enough to reuse each strip, and few enough that their values stay in the cache
 _addresses: dict[tuple[object, np.dtype], int] = {}
 
 
@@ -95,11 +95,11 @@ def movable_source(pairwise: Pairwise, rows: Rows, capacity: int, height: int = 
     )
 
 
-def new_checker(pairwise: Pairwise, rows: Rows, most_columns: int) -> Checker:
-    source = movable_source(pairwise, rows, min(most_columns, _CHECKED_COLUMNS), _CHECKED_ROWS)
+def new_checker(pairwise: Pairwise, rows: Rows) -> Checker:
+    source = movable_source(pairwise, rows, _CHECKED_ROWS, _CHECKED_COLUMNS)
     lanes = len(source.lanes)
     weights = np.empty(0)
-    checker = Checker(0, source, aligned(_CHECKED_ROWS * lanes, FLOAT64).reshape(-1, lanes))
+    checker = Checker(0, source, aligned(_CHECKED_COLUMNS * lanes, FLOAT64).reshape(-1, lanes))
     return checker._replace(address=_address(_product, FLOAT64, checker, NO_OFFSETS, NO_OFFSETS, weights, weights))
 
 
@@ -136,23 +136,27 @@ def sweep(source: RowSource, rows: Array, out: Array) -> None:
     call_at(source.address, arguments)
 
 
-@staged(float)
-def _row_times(values: Buffer, row: Value, weights: Buffer) -> Value:
-    return dot(values, row * values.shape[1], weights, weights.size)
+@staged()
+def add_row(values: Buffer, row: Value, weight: Value, out: Buffer) -> None:
+    """``out += weight * values[row]``, in float64."""
+    for at, lanes in vector_loop(out.size, values.lanes):
+        out.add(at, values.load(row * values.shape[1] + at, lanes).to(out.element) * weight)
 
 
 @jit
 def _product(checker: Checker, rows: Array, columns: Array, weights: Array, out: Array) -> None:
+    """The matrix is symmetric, so the rows, which are fewer, go into the panel."""
     height, width = checker.values.shape
     for i in range(len(rows)):
         out[i] = 0.0
-    for left in range(0, len(columns), width):
-        move(checker.source, columns[left : left + width])
-        for top in range(0, len(rows), height):
-            some = rows[top : top + height]
-            sweep(checker.source, some, checker.values)
-            for i in range(len(some)):
-                out[top + i] += _row_times(checker.values, i, weights[left : left + width])
+    for left in range(0, len(rows), width):
+        some_rows = rows[left : left + width]
+        move(checker.source, some_rows)
+        for top in range(0, len(columns), height):
+            some_columns = columns[top : top + height]
+            sweep(checker.source, some_columns, checker.values)
+            for i in range(len(some_columns)):
+                add_row(checker.values, i, weights[top + i], out[left : left + len(some_rows)])
 
 
 @jit

@@ -10,7 +10,7 @@ import numpy as np
 from widemargin.backends.cpu.layout import NO_OFFSETS
 from widemargin.backends.cpu.packing import transposed
 from widemargin.backends.cpu.simd import Buffer, Field, Value, loop, register_bytes, staged, vector_loop, when
-from widemargin.gram.row_source import RowSource, move, no_source, sweep
+from widemargin.gram.row_source import RowSource, add_row, move, no_source, sweep
 from widemargin.runtime.arrays import Array, aligned
 from widemargin.runtime.jit import jit
 from widemargin.runtime.threads import in_slices
@@ -156,12 +156,6 @@ def compute_row(square: Square, row: int | np.int64) -> None:
     sweep(square.source, square.source.chosen[row : row + 1], square.values[slot : slot + 1])
 
 
-@staged()
-def _add_row(values: Buffer, slot: Value, weight: Value, out: Buffer) -> None:
-    for at, lanes in vector_loop(out.size, values.lanes):
-        out.add(at, values.load(slot * values.shape[1] + at, lanes).to(out.element) * weight)
-
-
 @jit
 def add_rows(square: Square, weights: Array, positive: Array, negative: Array) -> None:
     """Add ``weights @ square`` to an array for each sign of the weights. They may be the same array."""
@@ -169,7 +163,7 @@ def add_rows(square: Square, weights: Array, positive: Array, negative: Array) -
         if weights[row] != 0:
             if square.slots[row] < 0:
                 compute_row(square, row)
-            _add_row(square.values, square.slots[row], weights[row], positive if weights[row] > 0 else negative)
+            add_row(square.values, square.slots[row], weights[row], positive if weights[row] > 0 else negative)
 
 
 @jit

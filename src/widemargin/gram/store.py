@@ -36,6 +36,15 @@ def _transpose(piece: Buffer, lines: Buffer, values: Buffer, slots: Buffer, left
                 values[row + j] = line
 
 
+@staged()
+def _copy_row(values: Buffer, slot: Value, next_slot: Value, places: Buffer, piece: Buffer, line: Value) -> None:
+    """``piece[line] = values[slot, places]``. Such scattered reads are too slow unless they are asked for early."""
+    for i in loop(0, places.size):
+        ahead = next_slot * values.shape[1] + places[i]
+        values.prefetch(ahead, ahead + 1)
+        piece[line * piece.shape[1] + i] = values[slot * values.shape[1] + places[i]]
+
+
 @jit
 def _write_piece(
     piece: Array, known: Array, lines: Array, places: Array, values: Array, slots: Array, left: int
@@ -46,6 +55,7 @@ def _write_piece(
     """
     computed = 0
     copied = len(piece)
+    last = -1
     for j in range(len(known)):
         if known[j] < 0:
             lines[j] = computed
@@ -53,10 +63,13 @@ def _write_piece(
         else:
             copied -= 1
             lines[j] = copied
-            source = values[known[j]]
-            target = piece[copied]
-            for i in range(len(places)):
-                target[i] = source[np.uint64(places[i])]
+            if last >= 0:
+                _copy_row(values, known[last], known[j], places, piece, lines[last])
+            last = j
+    if last >= 0:
+        _copy_row(values, known[last], known[last], places, piece, lines[last])
+    for j in range(len(known), len(lines)):
+        lines[j] = lines[0]  # the padding must be finite
     _transpose(piece, lines, values, slots, left)
 
 
@@ -109,7 +122,8 @@ class Store:
     def bytes(self) -> int:
         return self._values.nbytes
 
-    def _take_count(self) -> int:
+    def take_count(self) -> int:
+        """How many kernel values have been computed since the last call."""
         computed, self._computed = self._computed, 0
         return computed
 
@@ -151,7 +165,7 @@ class Store:
         self._computed += len(slots) * len(places)
         in_slices(compute, len(slots), len(slots) * len(places) * self.gram.seconds_per_value)
 
-    def _load(self, rows: Array) -> None:
+    def load(self, rows: Array) -> None:
         """Store these rows, which must have columns, and of which there may be at most ``height``."""
         self._time += 1
         slots = self._slots[rows]
@@ -180,7 +194,7 @@ class Store:
                 missing = self._columns[own][known[own] < 0]
                 if len(missing):
                     fill(missing, piece)
-                lines = np.zeros(round_up(own.stop - left, PADDING), np.int64)
+                lines = np.empty(round_up(own.stop - left, PADDING), np.int64)
                 _write_piece(piece, known[own], lines, places, self._values, padded_slots, left)
 
         computed = int(np.count_nonzero(known < 0)) * len(rows)
@@ -194,29 +208,40 @@ class Store:
     def holds(self, rows: Array) -> Array:
         return self._slots[rows] >= 0
 
-    def square(self, rows: Array, workspace: Workspace) -> tuple[Square, int]:
-        """Return ``K[rows][:, rows]``, and the values computed. Up to ``height`` rows may be given, with columns."""
-        self._load(rows)
+    def in_place(self, copies: int) -> tuple[Square, Array]:
+        """The store itself as a square, and the Gram's row at each of its places, or -1 where none is stored.
+
+        The places are listed ``copies`` times over, for a working set whose groups are overlaid.
+        """
+        slots = _padded(self._slots[self._columns], PADDING, -1)
+        rows = np.where(slots < 0, -1, _padded(self._columns, PADDING, -1))
+        square = filled_square(self._values)._replace(slots=np.append(np.tile(slots, copies), self.height))
+        return square, rows
+
+    def square(self, rows: Array, workspace: Workspace) -> Square:
+        """Return ``K[rows][:, rows]``, for stored rows."""
         values = workspace.matrix(len(rows), round_up(len(rows), PADDING), self.gram.dtype)
         gather(self._values, self._slots[rows], self._places[rows], values)
-        return filled_square(values), self._take_count()
+        return filled_square(values)
 
     def product(self, rows: Array, columns: Array, weights: Array) -> Product:
         """As `Gram.product`. The rows of ``columns`` are kept for later, as far as there is free room."""
         is_inside = self._places[rows] >= 0
         if 2 * np.count_nonzero(is_inside) >= self.width:  # else most of each new row would not be wanted
             missing = columns[(self._places[columns] >= 0) & (self._slots[columns] < 0)]
-            self._load(missing[: np.count_nonzero(self._owners < 0)])
+            self.load(missing[: np.count_nonzero(self._owners < 0)])
         is_stored = self.holds(columns)
         if not (is_inside.any() and is_stored.any()):
             return self.gram.product(rows, columns, weights)
 
         values, errors = np.zeros((2, len(rows)))
         inside = rows[is_inside]
+        self._time += 1
+        self._last_used[self._slots[columns[is_stored]]] = self._time
         positive, negative = self._signed_sums(columns[is_stored], weights[is_stored])[:, self._places[inside]]
         values[is_inside] = positive + negative
         errors[is_inside] = self.gram.error_bound(inside, columns[is_stored], weights[is_stored], positive - negative)
-        computed = self._take_count()
+        computed = self.take_count()
         for some_rows, some_columns in (is_inside, ~is_stored), (~is_inside, np.ones_like(is_stored)):
             if some_rows.any() and some_columns.any():
                 rest = self.gram.product(rows[some_rows], columns[some_columns], weights[some_columns])

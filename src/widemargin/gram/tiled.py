@@ -154,11 +154,11 @@ class TiledGram(Gram):
     def can_move_square(self, capacity: int) -> bool:
         return self._computes_rows_singly(capacity)
 
-    def movable_square(self, capacity: int) -> Square:
+    def movable_square(self, capacity: int, workspace: Workspace) -> Square:
         source = movable_source(self._pairwise, self._pairwise.rows(self.dtype), capacity)
-        return lazy_square(Workspace().matrix(capacity, len(source.lanes), self.dtype), source)
+        return lazy_square(workspace.matrix(capacity, len(source.lanes), self.dtype), source)
 
-    def check(self, rows: Array, most_columns: int) -> Check:
+    def check(self, rows: Array) -> Check:
         pairwise = self._pairwise
         if pairwise.holds_at_once(self.size, FLOAT64) == self.size:
             exact, positions = pairwise.rows(FLOAT64), rows
@@ -166,5 +166,5 @@ class TiledGram(Gram):
             distinct, positions = np.unique(rows, return_inverse=True)
             exact = pairwise.layout.rows(pairwise.X, pairwise.chosen[distinct], FLOAT64)
         table = pairwise.error_table
-        checker = new_checker(pairwise, exact, most_columns)
+        checker = new_checker(pairwise, exact)
         return Check(pairwise.error_bins[rows], positions, table.float64_rates, table.remainders, checker)

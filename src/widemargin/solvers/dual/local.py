@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from widemargin.gram.base import Gram
-from widemargin.gram.square import Square, Workspace, add_rows
+from widemargin.gram.square import PADDING, Square, Workspace, add_rows
 from widemargin.gram.store import Store
 from widemargin.runtime.arrays import Array, inner
 from widemargin.runtime.control import Control
@@ -25,7 +25,7 @@ from widemargin.solvers.dual.kept_scores import KeptScores
 from widemargin.solvers.dual.loop import NEGLIGIBLE, Round, Rule, Survey, optimise, status_of
 from widemargin.solvers.dual.pivoting import Pivoting, seconds_to_start
 from widemargin.solvers.dual.record import Record
-from widemargin.solvers.optimality import extremes_of, measure
+from widemargin.solvers.optimality import extremes_of, measure, multipliers_of
 from widemargin.solvers.problem import Point, Problem, Start
 from widemargin.solvers.solution import Effort
 
@@ -36,9 +36,7 @@ _FEWEST_VARIABLES = 512  # a round's Python costs as much as the steps on this m
 _LONGEST_ROUND = 4e8  # steps times variables: under 0.2 s, which Ctrl-C must wait for
 _FEWEST_TO_SHRINK = 256  # rows
 _KEEP_BLOCK = 0.4  # shrinking discards a block of costly values, so more than this share of rows would keep it
-_FEW_NEW_ROWS = (
-    128  # that a round adds to a store. With more, the boundary is still moving, so rows are chosen sparingly
-)
+_NEW_ROWS = 512
 _NEAR_ROWS = 3  # for each free or violating row: nearly all later violators are among so many
 _MOST_FREE = 0.9  # of a narrow store's columns: with more, too few violators could join the free variables
 _SMALLEST_BLOCK = 256  # variables, whatever the budget: a smaller working set would crawl
@@ -94,7 +92,6 @@ class LocalScores(Record):
             self.kept.store = start.known.store
         elif rounds.store_shape:
             self.kept.store = Store(self.kept.gram, *rounds.store_shape)
-        self._is_filling_store = True
         self._is_near: Array | None = None
         self._diagonal = gram.diagonal()
         self._workspace = Workspace()
@@ -149,7 +146,12 @@ class LocalScores(Record):
     def improve(self, violation: float, goal: float, max_steps: float) -> Round:
         self._focus_the_store()
         self._shrink()
-        result = self._pivot(goal, max_steps) if self._should_pivot() else self._smo(violation, goal, max_steps)
+        if self._should_pivot():
+            result = self._pivot(goal, max_steps)
+        elif self._runs_in_the_store:
+            result = self._smo_in_the_store(violation, goal, max_steps)
+        else:
+            result = self._smo(violation, goal, max_steps)
         self.steps += result.steps
         if self.problem.largest_unit and self._seconds > self._next_look:  # `_classes_touch` needs every support vector
             self._next_look = self._seconds + _LOOK_SECONDS
@@ -158,7 +160,7 @@ class LocalScores(Record):
 
     def _shrink(self) -> None:
         kept = self.kept
-        if not self.control.options.shrinking or len(kept.active) <= _FEWEST_TO_SHRINK:
+        if not self.control.options.shrinking or len(kept.active) <= _FEWEST_TO_SHRINK or self._runs_in_the_store:
             return
         most = _KEEP_BLOCK if self._block and self._has_costly_values else selection.WORTH_SHRINKING
         marks = selection.rows_to_keep(self.problem, self.beta, kept.scores, kept.active, self._extremes, most)
@@ -206,9 +208,7 @@ class LocalScores(Record):
     def _sizes(self, variables: int) -> tuple[int, int]:
         """Up to how many active variables are one working set, and the size of one otherwise. Found by trial."""
         if self.kept.store:
-            height = self.kept.store.height
-            size = int(os.environ.get("WS", 512)) if self._is_filling_store else int(os.environ.get("WL", 1536))
-            return min(int(os.environ.get("WH", 1800)), height), min(size, height)
+            return 0, min(_NEW_ROWS, self.kept.store.height)
         if not self._has_costly_values:
             return 2048, 2048 if variables > 12_000 else 1024
         twins = len(self.beta) // self.problem.rows
@@ -234,16 +234,53 @@ class LocalScores(Record):
         square = self._block.square if self._block else self._square(layout)
         rows_before = int(square.slots[-1])
         self._block = _Block(kept.active, kept.gram, square) if is_whole else None
-        before = self.beta[layout]
         tol = max(goal, violation * (_WHOLE_REDUCTION if is_whole else _REDUCTION))
+        steps, change = self._iterate(square, chosen, tol, max_steps)
+        kept.kernel_values += (int(square.slots[-1]) - rows_before) * len(layout)
+        effect = self._effect_on_active_rows(square, layout, change) if is_whole else None
+        return self._finish(layout, steps, change, effect)
+
+    @property
+    def _runs_in_the_store(self) -> bool:
+        store = self.kept.store
+        return store is not None and len(self.problem.sums) * (store.width + PADDING) <= smo.LARGEST_WORKING_SET
+
+    def _smo_in_the_store(self, violation: float, goal: float, max_steps: float) -> Round:
+        """Store the rows of some violators, and optimise all the stored rows' variables where the values lie."""
+        kept = self.kept
+        problem = self.problem
+        store = kept.store
+        assert store is not None
+        multipliers = multipliers_of(problem, self.beta, kept.scores)[:, None]
+        narrowed = multipliers + float(os.environ.get("NW", 0.05)) * (self._extremes - multipliers)
+        missing = kept.active[~store.holds(kept.active)]
+        size = min(int(os.environ.get("WS", 384)), store.height // 2)
+        new = selection.working_set(problem, self.beta, kept.scores, missing, narrowed, missing[:0], size)
+        store.load(new % problem.rows)
+        kept.kernel_values += store.take_count()
+
+        square, rows = store.in_place(len(problem.sums))
+        is_active = np.zeros(problem.rows + 1, np.bool_)
+        is_active[kept.active] = True
+        by_group = selection.variable_by_row(problem, self.beta, kept.scores, multipliers[:, 0])
+        layout = np.where(is_active[rows], by_group[:, rows], -1).ravel()
+        chosen = smo.WorkingSet(layout, np.arange(len(problem.sums) + 1) * len(rows), True)
+        reduction = float(os.environ.get("RD", 0.3)) if 2 * len(new) > size else float(os.environ.get("R2", 0.05))
+        steps, change = self._iterate(square, chosen, max(goal, reduction * violation), max_steps)
+        return self._finish(layout, steps, change, None)
+
+    def _iterate(self, square: Square, chosen: smo.WorkingSet, tol: float, max_steps: float) -> tuple[int, Array]:
+        """Return the steps of SMO, and the change at each place of the layout."""
+        problem = self.problem
+        layout = chosen.layout
+        before = self.beta[layout]
         most = min(_STEPS_PER_VARIABLE * max(len(layout), _FEWEST_VARIABLES), _LONGEST_ROUND / len(layout), max_steps)
         state = smo.new_state(len(layout), square.values.dtype)
-        smo.load(problem, self.beta, kept.scores, self._diagonal, self._midpoints, layout, state)
+        smo.load(problem, self.beta, self.kept.scores, self._diagonal, self._midpoints, layout, state)
         steps = smo.iterate(square, state, chosen, self.beta, problem.lower, problem.upper, tol, int(most))
-        kept.kernel_values += (int(square.slots[-1]) - rows_before) * len(layout)
+        return steps, np.where(layout < 0, 0.0, self.beta[layout] - before)
 
-        change = np.where(layout < 0, 0.0, self.beta[layout] - before)
-        effect = self._effect_on_active_rows(square, layout, change) if is_whole else None
+    def _finish(self, layout: Array, steps: int, change: Array, effect: Array | None) -> Round:
         seconds = steps * (_STEP_SECONDS + _STEP_SECONDS_PER_VARIABLE * len(layout))
         gain, self._smo_rate = self._commit(layout, change, seconds, effect)
         return Round(steps, gain)
@@ -252,8 +289,9 @@ class LocalScores(Record):
         kept = self.kept
         rows = np.where(layout < 0, layout.max(), layout) % self.problem.rows  # any row will do as padding
         if kept.store:
-            self._is_filling_store = np.count_nonzero(~kept.store.holds(rows)) > _FEW_NEW_ROWS
-            square, computed = kept.store.square(rows, self._workspace)
+            kept.store.load(rows)
+            square = kept.store.square(rows, self._workspace)
+            computed = kept.store.take_count()
         else:
             square = kept.gram.square(rows, self._workspace)
             computed = kept.gram.values_to_fill(len(rows)) if square.slots[-1] else 0

@@ -99,3 +99,16 @@ def least(values: Array, count: int) -> Array:
     marks = values < border
     marks[np.flatnonzero(values == border)[: count - np.count_nonzero(marks)]] = True
     return marks
+
+
+def variable_by_row(problem: Problem, beta: Array, scores: Array, multipliers: Array) -> Array:
+    """``[group, row]``: the row's variable in that group, or -1. Of twins in one group, the one further from settled."""
+    variables = np.arange(len(beta))
+    out = np.full((len(problem.sums), problem.rows), -1)
+    if len(beta) > problem.rows and len(problem.sums) == 1:
+        excess = problem.gradient(scores) - multipliers[0]
+        may_move = np.where(excess > 0, beta < problem.upper, beta > problem.lower)
+        urge = np.where(may_move, np.abs(excess), -np.abs(excess))
+        variables = urge.reshape(-1, problem.rows).argmax(axis=0) * problem.rows + np.arange(problem.rows)
+    out[problem.group[variables], variables % problem.rows] = variables
+    return out

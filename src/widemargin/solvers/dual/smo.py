@@ -36,22 +36,25 @@ STATE_ROWS = 4
 class WorkingSet(NamedTuple):
     layout: Array
     borders: Array  # where each group begins in the layout, and where the last ends
+    is_overlaid: bool = False  # whether every group starts at the square's first column, and not at its own place
 
 
 @staged(int, float)
 def _update(
     state: Buffer, start: Value, stop: Value, values: Buffer, rose: Value, fell: Value, step: Value
 ) -> tuple[Value, Value]:
-    """Apply a step to the gradient. Return the place and the size of the largest gradient that may rise."""
+    """Apply a step to the gradient. Return the place and the size of the largest gradient that may rise.
+
+    ``rose`` and ``fell`` are where the rows of the step's two variables are in ``values``, less the group's shift.
+    """
     lanes = state.lanes * SCANNED_REGISTERS
     stride = state.shape[1]
-    width = values.shape[1]
     step = step.to(state.element)
     numbers = state.constant(0, lanes).lane_numbers()
     best = Variable(state.constant(-np.inf, lanes))
     place = Variable(numbers + start)
     for at in loop(start, stop, lanes):
-        change = values.load(fell * width + at, lanes) - values.load(rose * width + at, lanes)
+        change = values.load(fell + at, lanes) - values.load(rose + at, lanes)
         gradient = change * step + state.load(at, lanes)
         state[at] = gradient
         rising = gradient - state.load(stride * _CANNOT_RISE + at, lanes)
@@ -64,7 +67,7 @@ def _update(
 
 @staged(int, int, float)
 def _partner(
-    state: Buffer, start: Value, stop: Value, values: Buffer, slot: Value, riser: Value
+    state: Buffer, start: Value, stop: Value, values: Buffer, row: Value, riser: Value
 ) -> tuple[Value, Value, Value]:
     """Find who should fall as ``riser`` rises, a rank of the gain, and the violation.
 
@@ -73,7 +76,6 @@ def _partner(
     """
     lanes = state.lanes * SCANNED_REGISTERS
     stride = state.shape[1]
-    width = values.shape[1]
     top = state[riser]
     own = state[stride * _DIAGONAL + riser]
     flattest = abs(own) * (1e-7 if own.bits == 32 else 1e-16)  # a smaller curvature is only rounding
@@ -84,7 +86,7 @@ def _partner(
         falling = state.load(at, lanes) + state.load(stride * _CANNOT_FALL + at, lanes)
         drop = maximum(top - falling, 0.0)
         ends = state.load(stride * _DIAGONAL + at, lanes) + own
-        curvature = maximum(values.load(slot * width + at, lanes) * -2.0 + ends, flattest)
+        curvature = maximum(values.load(row + at, lanes) * -2.0 + ends, flattest)
         rank = drop.reinterpreted() - (curvature.reinterpreted() >> 1)
         key = (rank & -LARGEST_WORKING_SET) | (numbers + at)
         best.set(where(drop > 0, maximum(best.get(), key), best.get()))
@@ -122,24 +124,28 @@ def iterate(
     """Move ``beta`` in place until the working set's violation is within ``tol``. Return the steps taken."""
     values = square.values
     slots = square.slots
-    layout, borders = chosen
+    layout, borders, is_overlaid = chosen
+    width = values.shape[1]
     rose = fell = steps = np.int64(0)  # the first two are the slots of the last step's pair
     step = 0.0
-    if slots[-1] == 0:  # the first update multiplies slot 0 by nothing, so it must hold numbers
+    if slots[-1] == 0:  # the first update multiplies a row by nothing, so that must hold numbers
         compute_row(square, rose)
     while steps < max_steps:
         i = j = best_rank = -1
+        best_shift = 0
         for group in range(len(borders) - 1):
             start, stop = borders[group], borders[group + 1]
-            riser, top = _update(state, start, stop, values, rose, fell, step)
+            shift = start if is_overlaid else 0
+            riser, top = _update(state, start, stop, values, rose * width - shift, fell * width - shift, step)
             if top == -np.inf:
                 continue
             if slots[riser] < 0:
                 compute_row(square, riser)
-            faller, rank, violation = _partner(state, start, stop, values, slots[riser], riser)
+            faller, rank, violation = _partner(state, start, stop, values, slots[riser] * width - shift, riser)
             if violation > tol and (i < 0 or rank > best_rank):
                 i, j = riser, faller
                 best_rank = rank
+                best_shift = shift
         if i < 0:
             break
         if slots[j] < 0:
@@ -149,7 +155,8 @@ def iterate(
 
         headroom = upper[up] - beta[up]
         legroom = beta[down] - lower[down]
-        curvature = np.float64(values[rose, i] - values[rose, j]) + (values[fell, j] - values[fell, i])
+        left, right = i - best_shift, j - best_shift
+        curvature = np.float64(values[rose, left] - values[rose, right]) + (values[fell, right] - values[fell, left])
         drop = np.float64(state[_GRADIENT, i] - state[_GRADIENT, j])
         step = headroom if headroom < legroom else legroom
         if curvature * step > drop:

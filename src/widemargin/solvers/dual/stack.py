@@ -138,7 +138,7 @@ def _stack_of(gram: Gram, rows: Array, borders: Array, variants: Sequence[Proble
         gram.diagonal()[rows],
         gram.sensitivity()[rows],
         block_check.verifier() if is_checked else 0,
-        gram.check(rows, int(np.diff(borders).max())) if is_checked else no_check(),
+        gram.check(rows) if is_checked else no_check(),
         first.target,
         first.group,
         first.largest_unit,
