@@ -164,10 +164,11 @@ def test_compiled_code_recomputes_a_product_in_float64(name):
     gram, matrix = form_of(name, rough=True)
     random = np.random.default_rng(1)
     check = gram.check(np.arange(gram.size))
-    for height, width in (170, 600), (1, 3), (33, 130):
+    for height, width, shared in (600, 650, 590), (170, 600, 0), (1, 3, 1), (133, 130, 70):
         rows, columns = random.integers(gram.size, size=height), random.integers(gram.size, size=width)
+        rows[:shared] = columns[:shared]
         weights, out = random.normal(size=width), np.empty(height)
-        exact_product(check.checker, check.positions[rows], check.positions[columns], weights, out)
+        exact_product(check.checker, check.positions[rows], check.positions[columns], weights, shared, out)
         assert_allclose(out, matrix[np.ix_(rows, columns)] @ weights, atol=1e-11)
 
 

@@ -19,9 +19,10 @@ from widemargin.runtime.arrays import FLOAT64, Array
 from widemargin.runtime.control import Control
 from widemargin.runtime.limits import Status
 from widemargin.solvers.dual.cluster import solve_on_cluster
-from widemargin.solvers.dual.local import solve_locally
+from widemargin.solvers.dual.local import LocalScores, solve_locally
 from widemargin.solvers.dual.loop import CONVERGED, MAX_ITER, Rule
 from widemargin.solvers.dual.stack import solve_stack
+from widemargin.solvers.dual.stored import StoredScores
 from widemargin.solvers.problem import Point, Problem, Start
 from widemargin.solvers.solution import Effort
 
@@ -62,7 +63,8 @@ def solve(
             assert isinstance(gram, ShardedGram)
             point = solve_on_cluster(gram, problem, start, rule, chosen.rounds, control)
         else:
-            point = solve_locally(gram, problem, start, rule, chosen.rounds, control)
+            kind = StoredScores if chosen.rounds.store_shape else LocalScores
+            point = solve_locally(kind(gram, problem, start, chosen.rounds, control), start, rule)
     return replace(point, effort=spent.then(point.effort))
 
 

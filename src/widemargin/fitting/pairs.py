@@ -127,7 +127,7 @@ def _solve_in_turn(gram: Gram, task: Classification, pairs: Pairs, numbers: Arra
 
     by_group = []
     for groups, at_once in chosen.waves:
-        stacker = Stacker(gram, chosen.stack_gram, pairs.classes, members, blocks, chosen.polish)
+        stacker = Stacker(gram, chosen.stack_gram, pairs.classes, members, chosen.has_blocks, blocks, chosen.polish)
         by_group += parallel_map(functools.partial(solve, stacker), groups, at_once)
     first, *others = itertools.chain.from_iterable(by_group)
     results = [first.with_more_values(blocks.computed if blocks else 0), *others]

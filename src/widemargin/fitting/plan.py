@@ -7,7 +7,6 @@ the number of threads, so none of those can change a result. `FitReport.plan` sa
 from __future__ import annotations
 
 import math
-import os
 from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
@@ -36,15 +35,17 @@ _COSTLY_SECONDS = 6e-10  # for a value, as on any machine: above this, storing i
 _STORE_SHARE = 0.92  # of the budget; the rest is for the working set's own block
 _USUAL_SUPPORT = 0.5  # of the rows, where no pilot says better: so it is on embeddings
 _ROWS_PER_SUPPORT_VECTOR = 1.3  # that a store needs, as some rows that are tried end without a coefficient
-_SMALLEST_STORE = 256  # rows: it must hold a working set
-_FEWEST_ROUGH_ROWS = 1500  # below this most problems are one float64 block, so a float32 copy of the rows is a waste
+_SMALLEST_STORE = 256  # rows: with fewer, hardly any would be used twice
+_FEWEST_ROUGH_ROWS = 1000  # below this most problems are one float64 block, so a float32 copy of the rows is a waste
 _BYTES_PER_FETCHED_ROW = 8192  # of the budget. A cluster's rounds must be large, as each costs two scheduler trips
 _FEWEST_FETCHED_ROWS = 256  # whatever the budget: a smaller working set would crawl
 
 # ---- One dual problem
 
 _LARGEST_BLOCK = 2048  # variables: past this SMO's state leaves the fastest cache, and shrinking starts to pay
-_BLOCK_SECONDS = 1.5e-3  # for all of a block's values: float32 would save less of that than its check costs
+_BLOCK_SECONDS = 5e-4  # for all of a block's values: float32 would save less of that than its check costs
+_LARGEST_ROUGH_BLOCK = 3200  # variables, in float32: its state is half the size
+_ROUGH_BLOCK_SECONDS = 8e-3  # for all of its values: past this, a store saves more of them than its rounds cost
 _FINEST_ROUGH_TOL = 1e-4  # a block cannot turn to float64, and float32 seldom reaches a finer one
 _TINY_ROWS = 256  # up to here, going far beyond tol is free, and makes equivalent inputs agree closely
 PILOT_RATIO = 4  # a quarter of the rows is enough to tell which support vectors will end at a bound
@@ -152,20 +153,20 @@ def _suits_a_rough_block(gram: Gram, tol: float) -> bool:
     return tol >= _FINEST_ROUGH_TOL and gram.rough().can_check
 
 
-def _is_one_rough_block(fast: Gram, variables: int) -> bool:
-    return variables <= int(os.environ.get("RB", 3200)) and variables**2 * fast.portable_seconds < float(
-        os.environ.get("RS", 4e-3)
-    )
-
-
 def for_loop(gram: Gram, problem: Problem, control: Control, support: int | None = None) -> LoopPlan:
     budget = control.limits.budget
     variables = len(problem.target)
-    is_cheap = gram.size**2 * gram.portable_seconds < _BLOCK_SECONDS or gram.size <= _TINY_ROWS
+    is_short = variables <= _LARGEST_BLOCK and gram.size**2 * gram.portable_seconds < _BLOCK_SECONDS
+    is_cheap = is_short or gram.size <= _TINY_ROWS
     fast = gram if is_cheap else gram.rough()
-    rounds = Rounds(fast is not gram, None if is_cheap else store_shape(gram, budget, support))
+    has_costly_values = fast.portable_seconds > _COSTLY_SECONDS
+    rounds = Rounds(fast is not gram, has_costly_values, None if is_cheap else store_shape(gram, budget, support))
     is_block_rough = not is_cheap and _suits_a_rough_block(gram, control.tol)
-    is_small = variables <= _LARGEST_BLOCK if is_cheap else is_block_rough and _is_one_rough_block(fast, variables)
+    seconds = gram.size**2 * fast.portable_seconds
+    if is_block_rough:
+        is_small = variables <= _LARGEST_ROUGH_BLOCK and seconds < _ROUGH_BLOCK_SECONDS
+    else:
+        is_small = is_cheap or (variables <= _LARGEST_BLOCK and seconds < _ROUGH_BLOCK_SECONDS / 4)
     if isinstance(gram, ShardedGram):
         place = Place.CLUSTER
     elif is_small and block_bytes(variables) <= budget:
@@ -243,14 +244,10 @@ class Group(NamedTuple):
 class PairsPlan:
     waves: list[tuple[list[Group], int]]  # each has the most groups that may be solved at once
     stack_gram: Gram  # the form of the Gram that the stacks use
+    has_blocks: bool  # whether they read `ClassBlocks`, and not rows that they compute
     kept_classes: Array  # those whose blocks against themselves are computed once for all the stacks
     budget: int  # for each pair that is solved alone
     polish: bool
-
-
-def computes_rows_singly(gram: Gram, largest_pair: int) -> bool:
-    """Whether a stack computes only the rows that SMO asks for. Otherwise it reads them from `ClassBlocks`."""
-    return gram.can_move_square(places_for(largest_pair, 2))
 
 
 def for_pairs(
@@ -265,7 +262,7 @@ def for_pairs(
     itemsize = form.dtype.itemsize
 
     is_small = (sizes <= _LARGEST_STACKED) & (may_stack and not isinstance(gram, LinearGram | ShardedGram))
-    has_blocks = is_small.any() and not computes_rows_singly(form, int(sizes[is_small].max()))
+    has_blocks = is_small.any() and not form.can_move_square(places_for(int(sizes[is_small].max()), 2))
     kept = np.flatnonzero(np.bincount(np.append(firsts[is_small], seconds[is_small]))) if has_blocks else sizes[:0]
     kept_bytes = itemsize * int(counts[kept] @ (counts[kept] + 2 * form.lane_multiple))
     if kept_bytes > _KEPT_BLOCKS_SHARE * budget:
@@ -300,7 +297,7 @@ def for_pairs(
         waves = [_wave(alone + heavy + lean, budget)]
     else:
         waves = [_wave(groups, budget) for groups in (alone + heavy, lean) if groups]
-    return PairsPlan(waves, form, kept, own_budget, polish)
+    return PairsPlan(waves, form, bool(has_blocks), kept, own_budget, polish)
 
 
 def _wave(groups: list[Group], budget: int) -> tuple[list[Group], int]:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from widemargin.fitting import plan
 from widemargin.fitting.looping import SmallResults, solve_small
 from widemargin.fitting.problems import Problems, Solved, calibrated, conclude, is_denied, solve_alone, unsolved
 from widemargin.gram.base import Gram
@@ -30,7 +29,8 @@ class Stacker:
     gram: Gram  # the float32 form of `exact`, or that itself
     classes: Array  # [first or second, pair]
     members: list[Array]  # the rows of each class
-    blocks: ClassBlocks | None  # of `gram`
+    has_blocks: bool
+    blocks: ClassBlocks | None  # of `gram`; if None, each stack computes those that it needs
     polish: bool
     idle: list[Workspace] = field(
         default_factory=list
@@ -76,7 +76,7 @@ class Stacker:
         """Return it, and how many values were computed beforehand."""
         largest = int(np.diff(problems.borders).max())
         capacity = places_for(largest, 2)
-        if self.blocks is None and plan.computes_rows_singly(self.gram, largest):
+        if not self.has_blocks:
             return self.gram.movable_square(capacity, workspace), 0
         classes = self.classes[:, problems.numbers]
         blocks = self.blocks or ClassBlocks(self.gram, self.members, np.unique(classes))

@@ -14,12 +14,13 @@ import numpy as np
 from widemargin.backends.cpu import packing
 from widemargin.backends.cpu.layout import NO_COLUMNS, NO_OFFSETS
 from widemargin.backends.cpu.pairwise import Pairwise
-from widemargin.backends.cpu.simd import Buffer, Value, call_at, staged, vector_loop
+from widemargin.backends.cpu.simd import Buffer, Value, call_at, dot, staged, vector_loop
 from widemargin.backends.cpu.tiles import Panel, Rows, Store, compiled_sweep
 from widemargin.runtime.arrays import FLOAT64, Array, aligned, round_up
 from widemargin.runtime.jit import address_of, jit
 
-_CHECKED_ROWS = 128  # at once, as their panel stays in the cache
+_CHECKED_ROWS = 64  # at once: their panel stays in the cache, and their own square wastes little
+_INDEXED_ROWS = 256  # the same where a panel has an inverted index, which is slow to make and to look up
 _CHECKED_COLUMNS = 32  # at once: enough to reuse each strip, and few enough that their values stay in the cache
 _addresses: dict[tuple[object, np.dtype], int] = {}
 
@@ -41,7 +42,6 @@ class RowSource(NamedTuple):
 class Checker(NamedTuple):
     """What `exact_product` needs."""
 
-    address: int  # of `_product`
     source: RowSource  # in float64
     values: Array
 
@@ -63,7 +63,7 @@ def no_source(dtype: np.dtype) -> RowSource:
 
 @functools.cache
 def no_checker() -> Checker:
-    return Checker(0, no_source(FLOAT64), np.empty((0, 0)))
+    return Checker(no_source(FLOAT64), np.empty((0, 0)))
 
 
 def fixed_source(pairwise: Pairwise, rows: Rows, chosen: Array, panel: Panel, height: int = 1) -> RowSource:
@@ -96,11 +96,9 @@ def movable_source(pairwise: Pairwise, rows: Rows, capacity: int, height: int = 
 
 
 def new_checker(pairwise: Pairwise, rows: Rows) -> Checker:
-    source = movable_source(pairwise, rows, _CHECKED_ROWS, _CHECKED_COLUMNS)
-    lanes = len(source.lanes)
-    weights = np.empty(0)
-    checker = Checker(0, source, aligned(_CHECKED_COLUMNS * lanes, FLOAT64).reshape(-1, lanes))
-    return checker._replace(address=_address(_product, FLOAT64, checker, NO_OFFSETS, NO_OFFSETS, weights, weights))
+    height = _INDEXED_ROWS if pairwise.layout.tail else _CHECKED_ROWS
+    source = movable_source(pairwise, rows, height, _CHECKED_COLUMNS)
+    return Checker(source, aligned(_CHECKED_COLUMNS * len(source.lanes), FLOAT64).reshape(_CHECKED_COLUMNS, -1))
 
 
 @jit
@@ -143,23 +141,33 @@ def add_row(values: Buffer, row: Value, weight: Value, out: Buffer) -> None:
         out.add(at, values.load(row * values.shape[1] + at, lanes).to(out.element) * weight)
 
 
+@staged(float)
+def _row_times(values: Buffer, row: Value, weights: Buffer) -> Value:
+    return dot(values, row * values.shape[1], weights, weights.size)
+
+
 @jit
-def _product(checker: Checker, rows: Array, columns: Array, weights: Array, out: Array) -> None:
-    """The matrix is symmetric, so the rows, which are fewer, go into the panel."""
+def exact_product(checker: Checker, rows: Array, columns: Array, weights: Array, shared: int, out: Array) -> int:
+    """``out = K[rows][:, columns] @ weights``, in float64. Return how many values that took.
+
+    Rows are numbered as in the checker's source. The first ``shared`` rows are also the first columns, so the values
+    between them serve twice. The rows, which are the fewer, go into the panel.
+    """
     height, width = checker.values.shape
+    shared -= shared % width
+    computed = 0
     for i in range(len(rows)):
         out[i] = 0.0
     for left in range(0, len(rows), width):
-        some_rows = rows[left : left + width]
-        move(checker.source, some_rows)
-        for top in range(0, len(columns), height):
-            some_columns = columns[top : top + height]
-            sweep(checker.source, some_columns, checker.values)
-            for i in range(len(some_columns)):
-                add_row(checker.values, i, weights[top + i], out[left : left + len(some_rows)])
-
-
-@jit
-def exact_product(checker: Checker, rows: Array, columns: Array, weights: Array, out: Array) -> None:
-    """``out = K[rows][:, columns] @ weights``, in float64. Rows are numbered as in the checker's source."""
-    call_at(checker.address, (checker, rows, columns, weights, out))
+        own = slice(left, min(left + width, len(rows)))
+        move(checker.source, rows[own])
+        first = left if left < shared else 0
+        computed += len(rows[own]) * (len(columns) - first)
+        for top in range(first, len(columns), height):
+            some = columns[top : top + height]
+            sweep(checker.source, some, checker.values)
+            for i in range(len(some)):
+                add_row(checker.values, i, weights[top + i], out[own])
+                if own.stop <= top + i < shared:
+                    out[top + i] += _row_times(checker.values, i, weights[own])
+    return computed

@@ -19,7 +19,7 @@ from widemargin.runtime.jit import jit
 from widemargin.runtime.threads import in_slices
 
 _BATCH = 512  # rows that are computed together, as their panel stays in the cache
-_PIECE_VALUES = 1 << 17  # of a batch that are computed and then transposed, while they are in the cache
+_PIECE_VALUES = 1 << 18  # of a batch that are computed and then transposed, while they are in the cache
 _ROWS_AT_ONCE = 4  # in a sum of rows, so that its float64 total is loaded and stored less often
 _STREAM_SECONDS = 3e-10  # to add one value of a stored row
 
@@ -36,15 +36,6 @@ def _transpose(piece: Buffer, lines: Buffer, values: Buffer, slots: Buffer, left
                 values[row + j] = line
 
 
-@staged()
-def _copy_row(values: Buffer, slot: Value, next_slot: Value, places: Buffer, piece: Buffer, line: Value) -> None:
-    """``piece[line] = values[slot, places]``. Such scattered reads are too slow unless they are asked for early."""
-    for i in loop(0, places.size):
-        ahead = next_slot * values.shape[1] + places[i]
-        values.prefetch(ahead, ahead + 1)
-        piece[line * piece.shape[1] + i] = values[slot * values.shape[1] + places[i]]
-
-
 @jit
 def _write_piece(
     piece: Array, known: Array, lines: Array, places: Array, values: Array, slots: Array, left: int
@@ -55,7 +46,6 @@ def _write_piece(
     """
     computed = 0
     copied = len(piece)
-    last = -1
     for j in range(len(known)):
         if known[j] < 0:
             lines[j] = computed
@@ -63,11 +53,10 @@ def _write_piece(
         else:
             copied -= 1
             lines[j] = copied
-            if last >= 0:
-                _copy_row(values, known[last], known[j], places, piece, lines[last])
-            last = j
-    if last >= 0:
-        _copy_row(values, known[last], known[last], places, piece, lines[last])
+            source = values[known[j]]
+            target = piece[copied]
+            for i in range(len(places)):
+                target[i] = source[np.uint64(places[i])]
     for j in range(len(known), len(lines)):
         lines[j] = lines[0]  # the padding must be finite
     _transpose(piece, lines, values, slots, left)
@@ -121,6 +110,11 @@ class Store:
     @property
     def bytes(self) -> int:
         return self._values.nbytes
+
+    @property
+    def count(self) -> int:
+        """Of the rows that are stored."""
+        return int(np.count_nonzero(self._owners >= 0))
 
     def take_count(self) -> int:
         """How many kernel values have been computed since the last call."""
@@ -229,7 +223,7 @@ class Store:
         is_inside = self._places[rows] >= 0
         if 2 * np.count_nonzero(is_inside) >= self.width:  # else most of each new row would not be wanted
             missing = columns[(self._places[columns] >= 0) & (self._slots[columns] < 0)]
-            self.load(missing[: np.count_nonzero(self._owners < 0)])
+            self.load(missing[: self.height - self.count])
         is_stored = self.holds(columns)
         if not (is_inside.any() and is_stored.any()):
             return self.gram.product(rows, columns, weights)

@@ -207,7 +207,9 @@ def in_slices(function: Callable[[slice], object], count: int, seconds: float, g
         function(slice(0, count))
         return
     checkpoint()  # a single slice would meet none, and a caller may loop over many such calls
-    free = max(1, _local.limit - len(_pool.working) + 1)
+    # Slices take turns on the GIL as they start, so past this many threads another would add more than it saves.
+    useful = max(2, math.isqrt(int(seconds / _HAND_OFF_SECONDS)))
+    free = min(max(1, _local.limit - len(_pool.working) + 1), useful)
     for_balance = 1
     if free > 1:
         for_balance = min(_MOST_SLICES_EACH, 1 + int(seconds / (_HAND_OFFS_PER_SLICE * free * _HAND_OFF_SECONDS)))

@@ -32,6 +32,8 @@ def make_feasible(problem: Problem, beta: Array, order: Array, is_ranked: bool) 
                     lost = (missing + term - missing) - term
                     missing += term
                     size += abs(beta[v])
+            if abs(missing) <= _NEGLIGIBLE * size:
+                break
             backwards = is_ranked and missing < 0
             for at in range(len(order)):
                 if abs(missing) <= _NEGLIGIBLE * size:

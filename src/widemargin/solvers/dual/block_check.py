@@ -39,6 +39,66 @@ def _bound_errors(beta: Array, errors: Array, check: Check, scratch: Scratch) ->
 
 
 @jit
+def _coefficient(beta: Array, row: int, rows: int) -> float:
+    total = 0.0
+    for v in range(row, len(beta), rows):
+        total += beta[v]
+    return total
+
+
+@jit
+def _recompute(count: int, beta: Array, scores: Array, errors: Array, check: Check, scratch: Scratch) -> int:
+    """Make exact the scores of the first ``count`` rows in ``scratch.in_doubt``. Return the kernel values it took."""
+    rows = scratch.in_doubt
+    shared = 0
+    for at in range(count):  # the support vectors go first, as they do among the columns
+        row = rows[at]
+        errors[row] = -1.0  # marks it for the next loop
+        if _coefficient(beta, row, len(scores)) != 0:
+            rows[at] = rows[shared]
+            rows[shared] = row
+            scratch.support[shared] = check.positions[row]
+            scratch.weights[shared] = _coefficient(beta, row, len(scores))
+            shared += 1
+    support = shared
+    for row in range(len(scores)):
+        if errors[row] >= 0 and _coefficient(beta, row, len(scores)) != 0:
+            scratch.support[support] = check.positions[row]
+            scratch.weights[support] = _coefficient(beta, row, len(scores))
+            support += 1
+    for at in range(count):
+        scratch.rows[at] = check.positions[rows[at]]
+
+    exact = scratch.positive
+    columns = scratch.support[:support]
+    computed = exact_product(check.checker, scratch.rows[:count], columns, scratch.weights, shared, exact)
+    for at in range(count):
+        row = rows[at]
+        scratch.corrections[row] += exact[at] - scores[row]
+        scores[row] = exact[at]
+        errors[row] = 0.0
+    return computed
+
+
+@jit
+def _rows_for_the_objective(problem: Problem, beta: Array, scores: Array, errors: Array, scratch: Scratch) -> int:
+    """List the support vectors with rough scores, if the largest true error seen would, in each, move the objective."""
+    dual = size = seen = 0.0
+    count = 0
+    for v in range(len(beta)):
+        dual += beta[v] * problem.target[v]
+    for row in range(len(scores)):
+        seen = abs(scratch.corrections[row]) if abs(scratch.corrections[row]) > seen else seen
+        coefficient = _coefficient(beta, row, len(scores))
+        dual -= coefficient * scores[row] / 2
+        if errors[row] != 0 and coefficient != 0:
+            size += abs(coefficient)
+            scratch.in_doubt[count] = row
+            count += 1
+    return 0 if seen * size / 2 <= doubt.OBJECTIVE_ACCURACY * abs(dual) else count
+
+
+@jit
 def _verify(
     problem: Problem,
     beta: Array,
@@ -50,47 +110,13 @@ def _verify(
     negligible: float,
 ) -> None:
     _bound_errors(beta, errors, check, scratch)
-    support = 0
-    dual = 0.0
-    for row in range(problem.rows):
-        coefficient = 0.0
-        for v in range(row, len(beta), problem.rows):
-            coefficient += beta[v]
-            dual += beta[v] * (problem.target[v] - scores[row] / 2)
-        scratch.support[support] = check.positions[row]
-        scratch.weights[support] = coefficient
-        support += coefficient != 0
-
-    rows = scratch.in_doubt
-    drift = 0.0  # the largest true error seen
     for turn in range(len(doubt.SHARES) + 1):
         if turn < len(doubt.SHARES):
-            count = doubt.rows_in_doubt(problem, beta, scores, errors, doubt.SHARES[turn], negligible, rows)
-        else:  # the other support vectors, if such errors in their scores would show in the objective
-            count = 0
-            size = 0.0
-            for row in range(problem.rows):
-                coefficient = 0.0
-                for v in range(row, len(beta), problem.rows):
-                    coefficient += abs(beta[v]) if errors[row] else 0.0
-                size += coefficient
-                rows[count] = row
-                count += coefficient != 0
-            if drift * size / 2 <= doubt.OBJECTIVE_ACCURACY * abs(dual):
-                count = 0
-        if count == 0:
-            continue
-        for at in range(count):
-            scratch.rows[at] = check.positions[rows[at]]
-        exact = scratch.positive
-        exact_product(check.checker, scratch.rows[:count], scratch.support[:support], scratch.weights[:support], exact)
-        kernel_values[0] += count * support
-        for at in range(count):
-            row = rows[at]
-            scratch.corrections[row] += exact[at] - scores[row]
-            drift = abs(scratch.corrections[row]) if abs(scratch.corrections[row]) > drift else drift
-            scores[row] = exact[at]
-            errors[row] = 0.0
+            count = doubt.rows_in_doubt(problem, beta, scores, errors, doubt.SHARES[turn], negligible, scratch.in_doubt)
+        else:
+            count = _rows_for_the_objective(problem, beta, scores, errors, scratch)
+        if count:
+            kernel_values[0] += _recompute(count, beta, scores, errors, check, scratch)
 
 
 @functools.cache

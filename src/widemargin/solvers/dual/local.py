@@ -8,14 +8,12 @@ choices rest on modelled seconds, as a clock would make fits irreproducible.
 from __future__ import annotations
 
 import math
-import os
 from typing import NamedTuple
 
 import numpy as np
 
 from widemargin.gram.base import Gram
-from widemargin.gram.square import PADDING, Square, Workspace, add_rows
-from widemargin.gram.store import Store
+from widemargin.gram.square import Square, Workspace, add_rows
 from widemargin.runtime.arrays import Array, inner
 from widemargin.runtime.control import Control
 from widemargin.runtime.sizes import Size
@@ -25,7 +23,7 @@ from widemargin.solvers.dual.kept_scores import KeptScores
 from widemargin.solvers.dual.loop import NEGLIGIBLE, Round, Rule, Survey, optimise, status_of
 from widemargin.solvers.dual.pivoting import Pivoting, seconds_to_start
 from widemargin.solvers.dual.record import Record
-from widemargin.solvers.optimality import extremes_of, measure, multipliers_of
+from widemargin.solvers.optimality import extremes_of, measure
 from widemargin.solvers.problem import Point, Problem, Start
 from widemargin.solvers.solution import Effort
 
@@ -36,9 +34,6 @@ _FEWEST_VARIABLES = 512  # a round's Python costs as much as the steps on this m
 _LONGEST_ROUND = 4e8  # steps times variables: under 0.2 s, which Ctrl-C must wait for
 _FEWEST_TO_SHRINK = 256  # rows
 _KEEP_BLOCK = 0.4  # shrinking discards a block of costly values, so more than this share of rows would keep it
-_NEW_ROWS = 512
-_NEAR_ROWS = 3  # for each free or violating row: nearly all later violators are among so many
-_MOST_FREE = 0.9  # of a narrow store's columns: with more, too few violators could join the free variables
 _SMALLEST_BLOCK = 256  # variables, whatever the budget: a smaller working set would crawl
 _BLOCK_PADDING = 192  # variables that a layout's padding and a panel's can add
 
@@ -67,7 +62,8 @@ class Rounds(NamedTuple):
     """How the plan wants the rounds run."""
 
     in_float32: bool
-    store_shape: tuple[int, int] | None  # the width and the height of a store, if the values are worth one
+    has_costly_values: bool  # then working sets are smaller, as their blocks are most of the work
+    store_shape: tuple[int, int] | None = None  # the width and the height of a store, if there is one
 
 
 class _Block(NamedTuple):
@@ -87,12 +83,7 @@ class LocalScores(Record):
         self.beta = start.beta.copy()
         self.kept = KeptScores(gram, gram.rough() if rounds.in_float32 else gram, problem, self.beta, start.known)
         self.steps = 0
-        self._has_costly_values = rounds.store_shape is not None
-        if start.known and start.known.store and start.known.store.gram.dtype == self.kept.gram.dtype:
-            self.kept.store = start.known.store
-        elif rounds.store_shape:
-            self.kept.store = Store(self.kept.gram, *rounds.store_shape)
-        self._is_near: Array | None = None
+        self._has_costly_values = rounds.has_costly_values
         self._diagonal = gram.diagonal()
         self._workspace = Workspace()
         self._chosen = np.arange(0)
@@ -100,8 +91,12 @@ class LocalScores(Record):
         self._midpoints = np.empty(len(problem.sums))
         self._seconds = 0.0
         self._next_look = _HOPELESS_SECONDS
+        self._largest_pivoting_set = self._capacity(_PIVOT_BYTES, control.limits.budget)
         self._next_pivot = _FIRST_PIVOT_SECONDS
         self._smo_rate = math.inf  # the objective's gain for each second of the last SMO round
+
+    def begin(self, is_active: Array | None) -> None:
+        self.kept.begin(is_active)
 
     def survey(self) -> Survey:
         kept = self.kept
@@ -124,17 +119,9 @@ class LocalScores(Record):
         return distance <= (_HOPELESS_DISTANCE if is_long else noise.VANISHING)
 
     def unshrink(self) -> bool:
-        """The rows that were near the boundary come first. If one violates, the far ones need not catch up twice."""
-        kept = self.kept
-        if kept.is_whole:
+        if self.kept.is_whole:
             return False
-        if self._is_near is not None and np.count_nonzero(self._is_near[kept.active]) < self._is_near.sum():
-            kept.unshrink(self._is_near)
-            return True
-        kept.unshrink()
-        if self._is_narrow:
-            slacks = selection.slacks(self.problem, self.beta, kept.scores)
-            self._is_near = selection.least(slacks, _NEAR_ROWS * int(np.count_nonzero(slacks < 0)))
+        self.kept.unshrink()
         return True
 
     def verify(self, negligible: float) -> None:
@@ -144,14 +131,8 @@ class LocalScores(Record):
         self.kept.use_float64()
 
     def improve(self, violation: float, goal: float, max_steps: float) -> Round:
-        self._focus_the_store()
         self._shrink()
-        if self._should_pivot():
-            result = self._pivot(goal, max_steps)
-        elif self._runs_in_the_store:
-            result = self._smo_in_the_store(violation, goal, max_steps)
-        else:
-            result = self._smo(violation, goal, max_steps)
+        result = self._pivot(goal, max_steps) if self._should_pivot() else self._smo(violation, goal, max_steps)
         self.steps += result.steps
         if self.problem.largest_unit and self._seconds > self._next_look:  # `_classes_touch` needs every support vector
             self._next_look = self._seconds + _LOOK_SECONDS
@@ -160,7 +141,7 @@ class LocalScores(Record):
 
     def _shrink(self) -> None:
         kept = self.kept
-        if not self.control.options.shrinking or len(kept.active) <= _FEWEST_TO_SHRINK or self._runs_in_the_store:
+        if not self.control.options.shrinking or len(kept.active) <= _FEWEST_TO_SHRINK:
             return
         most = _KEEP_BLOCK if self._block and self._has_costly_values else selection.WORTH_SHRINKING
         marks = selection.rows_to_keep(self.problem, self.beta, kept.scores, kept.active, self._extremes, most)
@@ -173,32 +154,15 @@ class LocalScores(Record):
         is_active[self.kept.active] = True
         self._chosen = self._chosen[is_active[self._chosen % self.problem.rows]]
 
-    @property
-    def _is_narrow(self) -> bool:
-        return self.kept.store is not None and self.kept.store.width < self.problem.rows
-
-    def _focus_the_store(self) -> None:
-        """A store with few columns serves only as many active rows: those that are nearest the boundary."""
-        kept = self.kept
-        if kept.store is None or not self._is_narrow:
-            return
-        if not self.control.options.shrinking or self._free_count() > _MOST_FREE * kept.store.width:
-            kept.store = None
-            return
-        if len(kept.active) > kept.store.width:
-            slacks = selection.slacks(self.problem, self.beta, kept.scores)
-            self._keep(selection.least(slacks[kept.active], kept.store.width))
-            self.survey()
-        kept.store.focus(kept.active)
-
     def _room(self) -> int:
-        """The bytes that are left for a working set's block."""
-        store = self.kept.store
-        return self.control.limits.budget - (store.bytes if store else 0)
+        """The bytes that a working set's block may take."""
+        return self.control.limits.budget
 
-    def _capacity(self, bytes_per_value: int, room: int | None = None) -> int:
-        """The largest working set whose block fits in so many bytes, or in the whole budget."""
-        room = self.control.limits.budget if room is None else max(room, 0)
+    def _make_room_to_pivot(self, needed_bytes: int) -> None:
+        pass
+
+    def _capacity(self, bytes_per_value: int, room: int) -> int:
+        """The largest working set whose block fits in so many bytes."""
         side = min(math.isqrt(room // bytes_per_value), smo.LARGEST_WORKING_SET)
         return max(_SMALLEST_BLOCK, side - _BLOCK_PADDING)
 
@@ -207,8 +171,6 @@ class LocalScores(Record):
 
     def _sizes(self, variables: int) -> tuple[int, int]:
         """Up to how many active variables are one working set, and the size of one otherwise. Found by trial."""
-        if self.kept.store:
-            return 0, min(_NEW_ROWS, self.kept.store.height)
         if not self._has_costly_values:
             return 2048, 2048 if variables > 12_000 else 1024
         twins = len(self.beta) // self.problem.rows
@@ -231,7 +193,8 @@ class LocalScores(Record):
         chosen = smo.arranged(problem, self._chosen)
         layout = chosen.layout
 
-        square = self._block.square if self._block else self._square(layout)
+        rows = np.where(layout < 0, layout.max(), layout) % problem.rows  # any of its own rows will do as padding
+        square = self._block.square if self._block else self._square(rows)
         rows_before = int(square.slots[-1])
         self._block = _Block(kept.active, kept.gram, square) if is_whole else None
         tol = max(goal, violation * (_WHOLE_REDUCTION if is_whole else _REDUCTION))
@@ -239,35 +202,6 @@ class LocalScores(Record):
         kept.kernel_values += (int(square.slots[-1]) - rows_before) * len(layout)
         effect = self._effect_on_active_rows(square, layout, change) if is_whole else None
         return self._finish(layout, steps, change, effect)
-
-    @property
-    def _runs_in_the_store(self) -> bool:
-        store = self.kept.store
-        return store is not None and len(self.problem.sums) * (store.width + PADDING) <= smo.LARGEST_WORKING_SET
-
-    def _smo_in_the_store(self, violation: float, goal: float, max_steps: float) -> Round:
-        """Store the rows of some violators, and optimise all the stored rows' variables where the values lie."""
-        kept = self.kept
-        problem = self.problem
-        store = kept.store
-        assert store is not None
-        multipliers = multipliers_of(problem, self.beta, kept.scores)[:, None]
-        narrowed = multipliers + float(os.environ.get("NW", 0.05)) * (self._extremes - multipliers)
-        missing = kept.active[~store.holds(kept.active)]
-        size = min(int(os.environ.get("WS", 384)), store.height // 2)
-        new = selection.working_set(problem, self.beta, kept.scores, missing, narrowed, missing[:0], size)
-        store.load(new % problem.rows)
-        kept.kernel_values += store.take_count()
-
-        square, rows = store.in_place(len(problem.sums))
-        is_active = np.zeros(problem.rows + 1, np.bool_)
-        is_active[kept.active] = True
-        by_group = selection.variable_by_row(problem, self.beta, kept.scores, multipliers[:, 0])
-        layout = np.where(is_active[rows], by_group[:, rows], -1).ravel()
-        chosen = smo.WorkingSet(layout, np.arange(len(problem.sums) + 1) * len(rows), True)
-        reduction = float(os.environ.get("RD", 0.3)) if 2 * len(new) > size else float(os.environ.get("R2", 0.05))
-        steps, change = self._iterate(square, chosen, max(goal, reduction * violation), max_steps)
-        return self._finish(layout, steps, change, None)
 
     def _iterate(self, square: Square, chosen: smo.WorkingSet, tol: float, max_steps: float) -> tuple[int, Array]:
         """Return the steps of SMO, and the change at each place of the layout."""
@@ -285,17 +219,11 @@ class LocalScores(Record):
         gain, self._smo_rate = self._commit(layout, change, seconds, effect)
         return Round(steps, gain)
 
-    def _square(self, layout: Array) -> Square:
+    def _square(self, rows: Array) -> Square:
         kept = self.kept
-        rows = np.where(layout < 0, layout.max(), layout) % self.problem.rows  # any row will do as padding
-        if kept.store:
-            kept.store.load(rows)
-            square = kept.store.square(rows, self._workspace)
-            computed = kept.store.take_count()
-        else:
-            square = kept.gram.square(rows, self._workspace)
-            computed = kept.gram.values_to_fill(len(rows)) if square.slots[-1] else 0
-        kept.kernel_values += computed
+        square = kept.gram.square(rows, self._workspace)
+        if square.slots[-1]:
+            kept.kernel_values += kept.gram.values_to_fill(len(rows))
         return square
 
     def _effect_on_active_rows(self, square: Square, layout: Array, change: Array) -> Array:
@@ -328,7 +256,7 @@ class LocalScores(Record):
     def _should_pivot(self) -> bool:
         if self._seconds <= self._next_pivot or self.steps <= _SLOW_STEPS * len(self.kept.active):
             return False
-        return self._seconds_to_risk() > 2 * seconds_to_start(min(self._free_count(), self._capacity(_PIVOT_BYTES)))
+        return self._seconds_to_risk() > 2 * seconds_to_start(min(self._free_count(), self._largest_pivoting_set))
 
     def _pivot(self, goal: float, max_steps: float) -> Round:
         """Try Newton steps on a share of the work so far, and keep to them while they do better than SMO."""
@@ -336,11 +264,10 @@ class LocalScores(Record):
         problem = self.problem
         self._block = None
         chosen = problem.variables_of(kept.active)
-        size = min(self._capacity(_PIVOT_BYTES), max(_FEWEST_VARIABLES, int(_PIVOT_HEADROOM * self._free_count())))
+        size = min(self._largest_pivoting_set, max(_FEWEST_VARIABLES, int(_PIVOT_HEADROOM * self._free_count())))
         if len(chosen) > size:
             chosen = self._violators(chosen[problem.is_free(self.beta)[chosen]], size)
-        if len(chosen) > self._capacity(_PIVOT_BYTES, self._room()):
-            kept.store = None
+        self._make_room_to_pivot(block_bytes(len(chosen)) * _PIVOT_BYTES // 8)
         rows = chosen % problem.rows
         values_before = kept.kernel_values
         if kept.is_rough:
@@ -365,14 +292,12 @@ class LocalScores(Record):
 
 
 @np.errstate(over="ignore", invalid="ignore")  # an unbounded problem overflows, which the loop then reports
-def solve_locally(gram: Gram, problem: Problem, start: Start, rule: Rule, rounds: Rounds, control: Control) -> Point:
+def solve_locally(scores: LocalScores, start: Start, rule: Rule) -> Point:
     """Return a point with every row's score or, if the cutoff comes first, with none."""
-    scores = LocalScores(gram, problem, start, rounds, control)
     kept = scores.kept
+    control = scores.control
     try:
-        if kept.store and start.active is not None:
-            kept.store.focus(np.flatnonzero(start.active)[: kept.store.width])
-        kept.begin(start.active if control.options.shrinking else None)
+        scores.begin(start.active if control.options.shrinking else None)
         status = status_of(optimise(scores, rule)[0])
         if status not in ("converged", "precision_limit"):  # those have just checked every row
             kept.unshrink()

@@ -102,7 +102,7 @@ def least(values: Array, count: int) -> Array:
 
 
 def variable_by_row(problem: Problem, beta: Array, scores: Array, multipliers: Array) -> Array:
-    """``[group, row]``: the row's variable in that group, or -1. Of twins in one group, the one further from settled."""
+    """``[group, row]``: the row's variable in that group, or -1. Of twins in one group, the more unsettled."""
     variables = np.arange(len(beta))
     out = np.full((len(problem.sums), problem.rows), -1)
     if len(beta) > problem.rows and len(problem.sums) == 1:

@@ -102,7 +102,7 @@ def load(
     for at in range(len(layout)):
         v = layout[at]
         is_real = v >= 0
-        row = v % problem.rows
+        row = v if 0 <= v < problem.rows else v % problem.rows  # a division is slow, and seldom needed
         # Gradients are held relative to their group's midpoint, where float32 has the most digits for them.
         state[_GRADIENT, at] = problem.target[v] - scores[row] - midpoints[problem.group[v]] if is_real else 0.0
         state[_DIAGONAL, at] = diagonal[row]

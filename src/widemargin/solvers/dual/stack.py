@@ -76,7 +76,8 @@ def _solve_some(
         places = scratch.chosen.borders[-1]
         if is_movable:
             for at in range(places):
-                scratch.rows[at] = stack.rows[start + scratch.chosen.layout[at] % (stop - start)]
+                v = scratch.chosen.layout[at]
+                scratch.rows[at] = stack.rows[start + v if v >= 0 else start]
             retarget(square, number, scratch.rows[:places], scratch.chosen.layout)
         most = min(rule.max_steps, _STEPS_PER_VARIABLE * (size + _SPARE_VARIABLES))
         for variant in range(len(stack.beta)):
