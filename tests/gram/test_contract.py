@@ -6,14 +6,16 @@ from numpy.testing import assert_allclose
 
 from tests.problems import counts, noisy, rbf
 from widemargin.backends.cluster.shards import Shards, connected
+from widemargin.backends.cpu.closures import call
 from widemargin.gram.binding import bind, bind_on_cluster
 from widemargin.gram.class_blocks import ClassBlocks
 from widemargin.gram.linear import LinearGram
 from widemargin.gram.row_source import exact_product
 from widemargin.gram.sharded import ShardedGram
-from widemargin.gram.square import PADDING, Workspace, add_rows, retarget
+from widemargin.gram.square import PADDING, Workspace, add_rows
 from widemargin.gram.store import Store
 from widemargin.kernels import RBF
+from widemargin.runtime.jit import jit
 
 ROWS = 700
 CHOSEN = np.random.default_rng(0).permutation(ROWS)[:-20]
@@ -115,6 +117,17 @@ def test_a_product_against_other_rows(name, rough):
     assert_allclose(gram.against(rows, others, weights), expected, atol=1e-4 if rough else 1e-12)
     values, bound = gram.bounded_against(rows, others, weights)
     assert (abs(values - expected) <= bound).all()
+
+
+@jit
+def call_closure(closure, arguments):
+    call(closure, arguments)
+
+
+def retarget(square, number, rows, layout):
+    square.slots[:-1] = -1
+    square.slots[-1] = 0
+    call_closure(square.retarget, (number, rows, layout))
 
 
 def assert_square_is(square, expected):

@@ -72,6 +72,7 @@ class SmallResults(NamedTuple):
     points: list[Point]  # one for each variant
     is_settled: Array  # for each problem: False if it was too hard for a block
     steps: Array  # for each problem
+    square_values: int  # how many of the kernel values were the square's
 
 
 def solve_small(
@@ -97,10 +98,9 @@ def solve_small(
     slowest = stack.history[0, stack.steps[0].argmax()].tolist()
     history = tuple((int(steps), violation) for steps, violation in slowest if not math.isnan(steps))
     made, checked = stack.kernel_values.tolist()
-    is_assembled = square is not None and len(square.blocks.pairs) > 0
-    efforts = [Effort(int(stack.steps[0].sum()), checked + (0 if is_assembled else made), history)]
+    efforts = [Effort(int(stack.steps[0].sum()), made + checked, history)]
     efforts += [Effort()] * (len(variants) - 1)
     status: Status = limit if is_stopped.any() else "converged"
     errors = 0.0 if gram.dtype == FLOAT64 else math.inf  # only the scores that decide were made exact
     points = [Point(stack.beta[at], stack.scores[at], status, effort, errors) for at, effort in enumerate(efforts)]
-    return SmallResults(points, is_settled, stack.steps[0])
+    return SmallResults(points, is_settled, stack.steps[0], made)

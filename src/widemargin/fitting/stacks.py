@@ -60,7 +60,8 @@ class Stacker:
         if small.is_settled.all():  # or else its memory is needed for those that go on alone
             self.idle.append(workspace)
         del workspace
-        computed += small.points[0].effort.kernel_values
+        copied = small.square_values if self.has_blocks else 0
+        computed += small.points[0].effort.kernel_values - copied
 
         route = f"stacked {self.gram.dtype.name} blocks"
         results = self._settled(problems, variants, small, route, control)

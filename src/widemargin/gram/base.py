@@ -10,8 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from widemargin.backends.cpu.layout import NO_OFFSETS
-from widemargin.gram.row_source import Checker, no_checker
+from widemargin.gram.row_source import Checker
 from widemargin.gram.square import PADDING, Square, Workspace, filled_square, mirror_band, unaliased
 from widemargin.runtime.arrays import FLOAT64, Array, Matrix, inner, round_up
 from widemargin.runtime.threads import checkpoint, parallel_map
@@ -36,13 +35,9 @@ class Check(NamedTuple):
 
     bins: Array  # these two have an entry for each of some rows
     positions: Array  # in the checker's source
-    rates: Array  # by bin, as in `error_table.ErrorTable`; empty if the values are float64
+    rates: Array  # by bin, as in `error_table.ErrorTable`
     remainders: Array
     checker: Checker
-
-
-def no_check() -> Check:
-    return Check(NO_OFFSETS, NO_OFFSETS, np.zeros(0), np.zeros((0, 0)), no_checker())
 
 
 def by_blocks(block: Callable[[slice, slice], Array], height: int, weights: Array) -> Array:

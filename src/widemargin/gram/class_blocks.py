@@ -8,10 +8,17 @@ from __future__ import annotations
 
 import numpy as np
 
+from widemargin.backends.cpu.closures import closure
+from widemargin.backends.cpu.layout import NO_OFFSETS
+from widemargin.backends.cpu.simd import Buffer, Value, loop, staged, vector_loop, when
 from widemargin.gram.base import Gram
-from widemargin.gram.square import BlockSource, Square, Workspace, lazy_square
+from widemargin.gram.square import Square, Workspace, empty_square
 from widemargin.runtime.arrays import Array, aligned
+from widemargin.runtime.jit import jit
 from widemargin.runtime.threads import parallel_map
+
+# The columns of the table of pairs: where each block begins in its flat array, and its shape.
+_FIRST_SIZE, _FIRST_AT, _FIRST_WIDTH, _SECOND_SIZE, _SECOND_AT, _SECOND_WIDTH, _BETWEEN_AT = range(7)
 
 
 class ClassBlocks:
@@ -52,5 +59,49 @@ class ClassBlocks:
         by_class = np.column_stack([self._sizes, self._starts, self._widths])
         table = np.column_stack([by_class[firsts], by_class[seconds], starts])
         space = memory[ends[-1] :].reshape(capacity, capacity)
-        source = BlockSource(self._own, between, table, np.zeros(3, np.int64))
-        return lazy_square(space, source), int(self._sizes[firsts] @ self._sizes[seconds])
+        current = np.zeros(3, np.int64)
+        make_row = closure(_make_row, (self._own, between, table, current, space), 0, 0)
+        retarget = closure(_retarget, (table, current), 0, NO_OFFSETS, NO_OFFSETS)
+        return empty_square(space, make_row, retarget), int(self._sizes[firsts] @ self._sizes[seconds])
+
+
+@jit
+def _retarget(pairs: Array, current: Array, number: int, rows: Array, layout: Array) -> None:
+    """``current`` is the pair's number, the place where its second class begins, and the places in all."""
+    second_place = pairs[number, _FIRST_SIZE]
+    while layout[second_place] < 0:
+        second_place += 1
+    current[0] = number
+    current[1] = second_place
+    current[2] = len(rows)
+
+
+@jit
+def _make_row(own: Array, between: Array, pairs: Array, current: Array, values: Array, place: int, slot: int) -> None:
+    _assemble(own, between, pairs, current, values, place, slot)
+
+
+@staged()
+def _assemble(
+    own: Buffer, between: Buffer, pairs: Buffer, current: Buffer, values: Buffer, place: Value, slot: Value
+) -> None:
+    """A block ``between`` two classes has a row for each member of the second."""
+    number, second_place, places = (current[i] for i in range(3))
+    pair = [pairs[pairs.shape[1] * number + column] for column in range(_BETWEEN_AT + 1)]
+    row = slot * values.shape[1]
+
+    def copy(source: Buffer, start: Value, count: Value, to: Value) -> None:
+        for at, lanes in vector_loop(count, values.lanes):
+            values[to + at] = source.load(start + at, lanes)
+
+    with when(place < second_place):
+        copy(own, pair[_FIRST_AT] + place * pair[_FIRST_WIDTH], pair[_FIRST_SIZE], row)
+        for at in loop(0, pair[_SECOND_SIZE]):
+            values[row + second_place + at] = between[pair[_BETWEEN_AT] + at * pair[_FIRST_WIDTH] + place]
+    with when(place >= second_place):
+        member = place - second_place
+        copy(between, pair[_BETWEEN_AT] + member * pair[_FIRST_WIDTH], pair[_FIRST_SIZE], row)
+        copy(own, pair[_SECOND_AT] + member * pair[_SECOND_WIDTH], pair[_SECOND_SIZE], row + second_place)
+    for start, stop in (pair[_FIRST_SIZE], second_place), (second_place + pair[_SECOND_SIZE], places):
+        for at in loop(start, stop):
+            values[row + at] = values.constant(0)

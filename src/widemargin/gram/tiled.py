@@ -156,7 +156,7 @@ class TiledGram(Gram):
 
     def movable_square(self, capacity: int, workspace: Workspace) -> Square:
         source = movable_source(self._pairwise, self._pairwise.rows(self.dtype), capacity)
-        return lazy_square(workspace.matrix(capacity, len(source.lanes), self.dtype), source)
+        return lazy_square(workspace.matrix(capacity, len(source.chosen), self.dtype), source)
 
     def check(self, rows: Array) -> Check:
         pairwise = self._pairwise

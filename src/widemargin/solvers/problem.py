@@ -62,6 +62,9 @@ class Problem(NamedTuple):
         return Problem(target, lower, upper, group, sums, int(self.rows), float(self.largest_unit))
 
 
+EMPTY_PROBLEM = Problem(*np.zeros((3, 0)), np.zeros(0, np.int32), np.zeros(0), 0)  # it shows compiled code the types
+
+
 @dataclass(frozen=True)
 class Point:
     """A feasible ``beta``, with what is known of it and what it cost to get there."""

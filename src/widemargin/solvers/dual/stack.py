@@ -11,17 +11,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin.gram.base import Check, Gram, no_check
-from widemargin.gram.square import PADDING, Square, Workspace, retarget
+from widemargin.backends.cpu.closures import NO_CLOSURE, Closure, call
+from widemargin.gram.base import Gram
+from widemargin.gram.square import PADDING, Square, Workspace
 from widemargin.runtime import threads
 from widemargin.runtime.arrays import FLOAT64, Array
 from widemargin.runtime.control import Control
 from widemargin.runtime.jit import jit
 from widemargin.runtime.sizes import Size
 from widemargin.solvers.dual import block, block_check, smo
-from widemargin.solvers.dual.block import BlockScores
+from widemargin.solvers.dual.block import IS_STALE, MAY_POLISH, ROUNDS, BlockScores, Scratch
 from widemargin.solvers.dual.loop import MAX_ITER, Rule, optimise
-from widemargin.solvers.dual.scratch import IS_STALE, MAY_POLISH, ROUNDS, Scratch, new_scratch
 from widemargin.solvers.feasibility import make_feasible
 from widemargin.solvers.problem import Problem
 
@@ -37,8 +37,6 @@ class Stack(NamedTuple):
     rows: Array  # of the Gram
     diagonal: Array
     sensitivity: Array
-    verifier: int
-    check: Check
     target: Array
     group: Array
     largest_unit: float
@@ -47,20 +45,45 @@ class Stack(NamedTuple):
     sums: Array
     beta: Array  # the first variant starts from its own, and the others from the first's solution
     scores: Array
-    errors: Array  # scratch, for each row
     endings: Array  # as `loop.optimise` returns them
     steps: Array
     history: Array  # [variant, problem, round, steps or violation]
     kernel_values: Array  # how many the square made, and how many the checks
 
 
+class _Stage(NamedTuple):
+    """Where each problem is set up in its turn."""
+
+    chosen: smo.WorkingSet
+    group: Array
+    rows: Array  # the Gram's row for each place in the layout
+    slots: Array  # these two are the square's
+    retarget: Closure
+    verifier: Closure
+
+
 _optimise = jit(optimise)
 
 
 @jit
-def _solve_some(
-    stack: Stack, first: int, square: Square, is_movable: bool, scratch: Scratch, rule: Rule, polish: bool
-) -> int:
+def _set_up(stage: _Stage, number: int, rows: Array, group: Array, counting: Array) -> None:
+    """Lay out a problem with these rows and groups, and make the square its own."""
+    first_group = number * (len(stage.chosen.borders) - 1)
+    for v in range(len(group)):
+        stage.group[v] = group[v] - first_group
+    smo.lay_out(stage.group, counting[: len(group)], stage.chosen)
+    if stage.retarget[0]:
+        layout = stage.chosen.layout
+        places = stage.chosen.borders[-1]
+        for at in range(places):
+            stage.rows[at] = rows[layout[at] if layout[at] >= 0 else 0]
+            stage.slots[at] = -1
+        stage.slots[-1] = 0
+        call(stage.retarget, (number, stage.rows[:places], layout))
+
+
+@jit
+def _solve_some(stack: Stack, first: int, stage: _Stage, scratch: Scratch, rule: Rule, polish: bool) -> int:
     """Solve problems from number ``first`` on, for a short while. Return the number of the next."""
     groups = len(scratch.extremes)
     twins = len(stack.target) // len(stack.rows)  # more than 1 only if there is one problem
@@ -70,22 +93,14 @@ def _solve_some(
         start, stop = stack.borders[number], stack.borders[number + 1]
         size = (stop - start) * twins
         own = slice(start, start + size)
-        for v in range(size):
-            scratch.group[v] = stack.group[start + v] - number * groups
-        smo.lay_out(scratch.group, scratch.counting[:size], scratch.chosen)
-        places = scratch.chosen.borders[-1]
-        if is_movable:
-            for at in range(places):
-                v = scratch.chosen.layout[at]
-                scratch.rows[at] = stack.rows[start + v if v >= 0 else start]
-            retarget(square, number, scratch.rows[:places], scratch.chosen.layout)
+        _set_up(stage, number, stack.rows[start:stop], stack.group[own], scratch.counting)
         most = min(rule.max_steps, _STEPS_PER_VARIABLE * (size + _SPARE_VARIABLES))
         for variant in range(len(stack.beta)):
             problem = Problem(
                 stack.target[own],
                 stack.lower[variant, own],
                 stack.upper[variant, own],
-                scratch.group[:size],
+                stage.group[:size],
                 stack.sums[variant, number * groups : (number + 1) * groups],
                 stop - start,
                 stack.largest_unit,
@@ -99,36 +114,32 @@ def _solve_some(
             scratch.flags[MAY_POLISH] = polish
             for row in range(stop - start):
                 scratch.corrections[row] = 0.0
-            bins, positions, rates, remainders, checker = stack.check
             scores = BlockScores(
                 problem,
                 beta,
                 stack.scores[variant, start:stop],
                 stack.diagonal[start:stop],
                 stack.sensitivity[start:stop],
-                square,
-                stack.verifier,
-                Check(bins[start:stop], positions[start:stop], rates, remainders, checker),
-                stack.errors[start:stop],
+                stage.verifier,
+                start,
                 scratch,
                 stack.history[variant, number],
-                stack.kernel_values[1:],
             )
             needs_proof = rule.needs_proof and variant == 0  # a fold only gives held-out scores
             ending, steps = _optimise(scores, Rule(rule.tol, most, needs_proof, rule.is_separable))
             if needs_proof and ending == MAX_ITER:
-                scores.verify(0.0)
+                scores.verify(np.float64(0))
             stack.endings[variant, number] = ending
             stack.steps[variant, number] = steps
             work += steps * size
-        stack.kernel_values[0] += square.slots[-1] * places
-        work += square.slots[-1] * places
+        made = stage.slots[-1] * stage.chosen.borders[-1]
+        stack.kernel_values[0] += made
+        work += made
         number += 1
     return number
 
 
-def _stack_of(gram: Gram, rows: Array, borders: Array, variants: Sequence[Problem], beta: Array, rule: Rule) -> Stack:
-    is_checked = rule.needs_proof and gram.dtype != FLOAT64
+def _stack_of(gram: Gram, rows: Array, borders: Array, variants: Sequence[Problem], beta: Array) -> Stack:
     first = variants[0]
     shape = len(variants), len(borders) - 1
     starts = np.empty((len(variants), len(beta)))
@@ -138,8 +149,6 @@ def _stack_of(gram: Gram, rows: Array, borders: Array, variants: Sequence[Proble
         rows,
         gram.diagonal()[rows],
         gram.sensitivity()[rows],
-        block_check.verifier() if is_checked else 0,
-        gram.check(rows) if is_checked else no_check(),
         first.target,
         first.group,
         first.largest_unit,
@@ -148,7 +157,6 @@ def _stack_of(gram: Gram, rows: Array, borders: Array, variants: Sequence[Proble
         np.array([variant.sums for variant in variants]),
         starts,
         np.empty((len(variants), len(rows))),
-        np.empty(len(rows)),
         np.empty(shape, np.int64),
         np.empty(shape, np.int64),
         np.full((*shape, block.MOST_ROUNDS, 2), np.nan),
@@ -178,17 +186,24 @@ def solve_stack(
     ``square`` is one that can be retargeted to each, or None if there is one problem. A problem that has not
     converged has used up ``rule.max_steps``, or proved too hard for this way.
     """
-    stack = _stack_of(gram, rows, borders, variants, beta, rule)
+    stack = _stack_of(gram, rows, borders, variants, beta)
     count = len(borders) - 1
     groups = len(variants[0].sums) // count
-    is_movable = square is not None
     if square is None:
         layout = smo.arranged(variants[0], np.arange(len(beta))).layout
         square = gram.square(rows[layout % len(rows)], Workspace())
-    scratch = new_scratch(len(square.values), groups, square.values.dtype, len(stack.check.rates))
+    places = len(square.values)
+    chosen = smo.WorkingSet(np.empty(places, np.int64), np.empty(groups + 1, np.int64))
+    scratch, sizes = block.new_scratch(square, chosen)
+    verifier = NO_CLOSURE
+    if rule.needs_proof and gram.dtype != FLOAT64:
+        verifier = block_check.verifier(gram.check(rows), scratch.corrections, sizes, stack.kernel_values[1:])
+    stage = _Stage(
+        chosen, np.empty(places, np.int32), np.empty(places, np.int64), square.slots, square.retarget, verifier
+    )
     number = 0
     while number < count:
         threads.checkpoint()
-        number = _solve_some(stack, number, square, is_movable, scratch, rule, polish)
+        number = _solve_some(stack, number, stage, scratch, rule, polish)
         control.progress.report(number / count)
     return stack
