@@ -63,7 +63,7 @@ def _send_all(pipe, generate, *arguments):
 
 
 def watched(generate, *arguments, patience=None):
-    """The last item of a generator that runs in a new process, or None if its second takes over ``patience`` seconds."""
+    """The last item of a generator run in a new process, or None if its second takes over ``patience`` seconds."""
     context = multiprocessing.get_context("spawn")
     receiver, sender = context.Pipe(duplex=False)
     process = context.Process(target=_send_all, args=(sender, generate, *arguments))

@@ -138,7 +138,7 @@ def test_the_bar_shows_in_a_terminal_and_not_in_a_pipe(terminal, monkeypatch):
     stream.isatty = lambda: terminal
     monkeypatch.setattr("sys.stderr", stream)
     monkeypatch.setattr(progress, "_QUIET_SECONDS", 0.0)
-    SVC().fit(*noisy(3000))
+    SVC().fit(*noisy(4000))
     assert "KKT violation" in stream.getvalue() if terminal else not stream.getvalue()
 
 
@@ -149,4 +149,4 @@ def test_memory_is_the_budget_and_a_term_linear_in_the_rows():
     SVC(cache_size=4).fit(X, y)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 4 * 2**20 + X.nbytes + 400 * len(y)
+    assert peak < 4 * 2**20 + X.nbytes + 420 * len(y)

@@ -28,7 +28,7 @@ def test_unreached_pairs_keep_the_classes_shares(probability, calls_lost, monkey
     plain, calls = pairs._solve_in_turn, iter(range(2))
 
     def late(gram, task, split, numbers, control):
-        return ([unsolved(numbers)], False) if next(calls) < calls_lost else plain(gram, task, split, numbers, control)
+        return [unsolved(numbers)] if next(calls) < calls_lost else plain(gram, task, split, numbers, control)
 
     monkeypatch.setattr(pairs, "_solve_in_turn", late)
     monkeypatch.setattr(clock, "now", lambda: 0.0)

@@ -39,7 +39,7 @@ def test_it_combines_with_a_distance_that_must_be_taken_directly(X):
 def test_the_float32_bound_holds_in_a_combination():
     X, everyone, weights = uneven(600, 1)[0], np.arange(600), np.resize([1.0, -1.0], 600)
     gram = bind((1 + Cosine()) ** 3 * RBF(0.01), X, everyone).rough()
-    values, bound = gram.bounded_matvec(everyone, everyone, weights)
+    values, bound, _ = gram.product(everyone, everyone, weights)
     assert gram.dtype == np.float32
     assert (abs(values - ((1 + cosine(X, X)) ** 3 * rbf(X, X, 0.01)) @ weights) <= bound).all()
     assert np.median(bound) < 0.1
@@ -48,7 +48,7 @@ def test_the_float32_bound_holds_in_a_combination():
 def test_the_float32_bound_is_tight_whatever_the_lengths():
     X, everyone, weights = uneven(600, 9)[0], np.arange(600), np.resize([1.0, -1.0], 600)
     gram = bind(Cosine(), X, everyone).rough()
-    values, bound = gram.bounded_matvec(everyone, everyone, weights)
+    values, bound, _ = gram.product(everyone, everyone, weights)
     assert gram.dtype == np.float32
     assert (abs(values - cosine(X, X) @ weights) <= bound).all()
     assert bound.max() < 60 * 2.0**-24 * 600
@@ -84,6 +84,7 @@ def test_a_model_is_the_linear_one_on_unit_rows_and_survives_export(form, tmp_pa
         wm.save_libsvm(model, tmp_path / "m")
 
 
+@pytest.mark.xdist_group("cluster")
 def test_a_cluster_fits_it(client):
     X, y = uneven(3000, 4)
     X = X.astype(np.float32)

@@ -64,7 +64,7 @@ def solve(
             point = solve_on_cluster(gram, problem, start, rule, chosen.rounds, control)
         else:
             kind = StoredScores if chosen.rounds.store_shape else LocalScores
-            point = solve_locally(kind(gram, problem, start, chosen.rounds, control), start, rule)
+            point = solve_locally(gram, problem, start, rule, chosen.rounds, control, kind)
     return replace(point, effort=spent.then(point.effort))
 
 

@@ -66,6 +66,7 @@ _TOO_LARGE = 1e3  # times that: the dual's rounding, which grows with the square
 
 _TINY_PAIRS = 384  # rows in all: up to here the pairs are polished, in float64
 _LARGEST_STACKED = 4096  # rows of a pair: past this, shrinking saves more than the rounds' Python costs
+_LONGEST_CHECK_SECONDS = 0.15  # for all of a stacked pair's values, as nothing can interrupt its float64 check
 _STACK_SECONDS = 0.008  # of modelled work: its Python is then a tenth, and its blocks stay in the cache
 _WORTH_TWO_STACKS = 1e-3  # seconds in all: less work than this is not worth waking a thread for
 _STEP_SECONDS = 3e-10  # of SMO in a typical pair, for each entry of its square
@@ -261,7 +262,8 @@ def for_pairs(
     form = gram.rough() if not polish and _suits_a_rough_block(gram, control.tol) else gram
     itemsize = form.dtype.itemsize
 
-    is_small = (sizes <= _LARGEST_STACKED) & (may_stack and not isinstance(gram, LinearGram | ShardedGram))
+    is_small = (sizes <= _LARGEST_STACKED) & (sizes * sizes * gram.portable_seconds < _LONGEST_CHECK_SECONDS)
+    is_small &= may_stack and not isinstance(gram, LinearGram | ShardedGram)
     has_blocks = is_small.any() and not form.can_move_square(places_for(int(sizes[is_small].max()), 2))
     kept = np.flatnonzero(np.bincount(np.append(firsts[is_small], seconds[is_small]))) if has_blocks else sizes[:0]
     kept_bytes = itemsize * int(counts[kept] @ (counts[kept] + 2 * form.lane_multiple))

@@ -116,7 +116,9 @@ def _row_times(values: Buffer, row: Value, weights: Buffer) -> Value:
 
 
 @jit
-def exact_product(checker: Checker, rows: Array, columns: Array, weights: Array, shared: int, out: Array) -> int:
+def exact_product(
+    checker: Checker, rows: Array, columns: Array, weights: Array, shared: int | np.int64, out: Array
+) -> int:
     """``out = K[rows][:, columns] @ weights``, in float64. Return how many values that took.
 
     Rows are numbered as in the checker's source. The first ``shared`` rows are also the first columns, so the values

@@ -62,7 +62,8 @@ class Problem(NamedTuple):
         return Problem(target, lower, upper, group, sums, int(self.rows), float(self.largest_unit))
 
 
-EMPTY_PROBLEM = Problem(*np.zeros((3, 0)), np.zeros(0, np.int32), np.zeros(0), 0)  # it shows compiled code the types
+# It shows compiled code the types.
+EMPTY_PROBLEM = Problem(np.zeros(0), np.zeros(0), np.zeros(0), np.zeros(0, np.int32), np.zeros(0), 0)
 
 
 @dataclass(frozen=True)

@@ -292,10 +292,18 @@ class LocalScores(Record):
 
 
 @np.errstate(over="ignore", invalid="ignore")  # an unbounded problem overflows, which the loop then reports
-def solve_locally(scores: LocalScores, start: Start, rule: Rule) -> Point:
+def solve_locally(
+    gram: Gram,
+    problem: Problem,
+    start: Start,
+    rule: Rule,
+    rounds: Rounds,
+    control: Control,
+    kind: type[LocalScores] = LocalScores,
+) -> Point:
     """Return a point with every row's score or, if the cutoff comes first, with none."""
+    scores = kind(gram, problem, start, rounds, control)
     kept = scores.kept
-    control = scores.control
     try:
         scores.begin(start.active if control.options.shrinking else None)
         status = status_of(optimise(scores, rule)[0])

@@ -27,6 +27,7 @@ from widemargin.solvers.problem import Problem
 
 _STEPS_PER_VARIABLE = 30  # a problem that needs more is one for pivoting, so it is handed back unfinished
 _SPARE_VARIABLES = 100  # the steps that tiny problems need do not shrink with them
+_WORK_PER_PROBLEM = 250_000_000  # steps times variables: about 0.12 s, as nothing can interrupt one
 _WORK_PER_CALL = 100_000_000  # steps times variables: about 50 ms, after which Ctrl-C and the clock get a turn
 
 
@@ -94,7 +95,7 @@ def _solve_some(stack: Stack, first: int, stage: _Stage, scratch: Scratch, rule:
         size = (stop - start) * twins
         own = slice(start, start + size)
         _set_up(stage, number, stack.rows[start:stop], stack.group[own], scratch.counting)
-        most = min(rule.max_steps, _STEPS_PER_VARIABLE * (size + _SPARE_VARIABLES))
+        most = min(rule.max_steps, _STEPS_PER_VARIABLE * (size + _SPARE_VARIABLES), _WORK_PER_PROBLEM // size)
         for variant in range(len(stack.beta)):
             problem = Problem(
                 stack.target[own],

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -45,7 +46,8 @@ def solve_in_row_space(problem: LinearProblem, best: Incumbent, control: Control
     span = design.derived(_span)
     if span is None:
         return
-    small = replace(problem, design=span.coordinates)
+    # The loss stiffens as it is solved. If this falls short, Newton's method must find it as soft as it began.
+    small = replace(problem, design=span.coordinates, loss=copy.deepcopy(problem.loss))
     found = Incumbent(small.first_theta(), best.beta, history=best.history)
     Newton(small, found, control).run(_HEADROOM * aim)
     coefficients = np.zeros(found.beta.shape)
