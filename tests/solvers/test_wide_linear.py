@@ -29,8 +29,8 @@ HOSTILE = {
 }
 
 
-def correlated(rows, features, classes=2):
-    random = np.random.default_rng(0)
+def correlated(rows, features, classes=2, seed=0):
+    random = np.random.default_rng(seed)
     factors = random.normal(size=(rows, 8))
     X = factors @ random.normal(size=(8, features)) / 2 + random.normal(size=(rows, features))
     return X, (factors[:, :classes] + random.normal(size=(rows, classes)) / 2).argmax(axis=1)
@@ -88,6 +88,12 @@ def test_newton_finishes_what_coordinate_descent_cannot(monkeypatch):
 def test_the_span_of_the_rows(form, model, monkeypatch):
     X, y = correlated(45, 2400, 3)
     assert_agrees_with_newton(model, HOSTILE[form](X), y, monkeypatch, LinearMethod.ROW_SPACE)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_long_unscaled_rows_are_interpolated_to_tol(seed):
+    X, y = correlated(45, 2400, 3, seed)
+    assert LinearSVR().fit(HOSTILE["scales"](X), y).fit_report_.status == "converged"
 
 
 @pytest.mark.parametrize("model", [LinearSVC(), LinearSVC(loss="hinge"), LinearSVR()], ids=repr)

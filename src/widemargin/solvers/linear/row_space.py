@@ -46,7 +46,7 @@ def solve_in_row_space(problem: LinearProblem, best: Incumbent, control: Control
     span = design.derived(_span)
     if span is None:
         return
-    # The loss stiffens as it is solved. If this falls short, Newton's method must find it as soft as it began.
+    # The loss stiffens as it is solved. If this falls short, the next method must find it as soft as it began.
     small = replace(problem, design=span.coordinates, loss=copy.deepcopy(problem.loss))
     found = Incumbent(small.first_theta(), best.beta, history=best.history)
     Newton(small, found, control).run(_HEADROOM * aim)

@@ -16,6 +16,7 @@ from widemargin.runtime.threads import OutOfTimeError
 from widemargin.solvers.linear.coordinate import CoordinateDescent
 from widemargin.solvers.linear.few_features import solve_on_few_features
 from widemargin.solvers.linear.incumbent import Incumbent
+from widemargin.solvers.linear.loss import Piecewise
 from widemargin.solvers.linear.newton import Newton
 from widemargin.solvers.linear.problem import LinearProblem, certificate_of
 from widemargin.solvers.linear.proximal import ProximalNewton
@@ -68,13 +69,17 @@ def solve_linear(
 
 def _improve(problem: LinearProblem, method: LinearMethod, best: Incumbent, control: Control, aim: float) -> None:
     """Newton's method, which does not mind ill-conditioning, finishes whatever a quicker method leaves."""
+    if method is LinearMethod.ROW_SPACE:
+        solve_in_row_space(problem, best, control, aim)
+        if best.gap <= aim or best.limit:
+            return
+        if isinstance(problem.loss, Piecewise) and problem.l2 == 1:  # on long rows it keeps more digits than Newton's
+            method = LinearMethod.COORDINATE_DESCENT
     if method is LinearMethod.PROXIMAL:
         ProximalNewton(problem, best, control).run(aim)
     elif method is LinearMethod.COORDINATE_DESCENT:
         CoordinateDescent(problem, best, control).run(aim)
         problem.loss.recentre(best.beta, _TIGHTENING_AFTER_DESCENT)
-    elif method is LinearMethod.ROW_SPACE:
-        solve_in_row_space(problem, best, control, aim)
     if best.gap <= aim or best.limit:
         return
     if method is LinearMethod.PROXIMAL:
