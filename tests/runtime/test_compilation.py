@@ -41,6 +41,25 @@ def test_vector_functions_are_as_accurate_as_the_error_bounds_assume(name, dtype
     assert (abs(found / exact - 1) <= np.finfo(dtype).eps / 2 * roundings).all()
 
 
+@pytest.mark.parametrize("rate", [-1e-20, -0.3, -1.0, -7e11])
+def test_the_decay_is_as_accurate_as_the_error_bounds_assume(rate):
+    @staged()
+    def apply(values, rates):
+        decay = vectormath.Decay(rates[0])
+        for at in loop(0, values.size, 8):
+            values[at] = decay(values.load(at, 8))
+
+    rates = np.array([rate], np.float32)
+    exponents = np.concatenate([np.linspace(-1, 70, 400_000), np.geomspace(1e-9, 1e9, 399_999), [np.inf]])
+    distances = (exponents / -rate).astype(np.float32)
+    found = distances.copy()
+    jit(lambda values, rates: apply(values, rates), variant="decay")(found, rates)
+    x = distances.astype(float) * float(rates[0])
+    precision = enclosure.Precision.of(np.dtype(np.float32))
+    roundings = enclosure.EXP_ROUNDINGS + (1 + enclosure.EXP_ROUNDINGS_PER_UNIT) * np.minimum(abs(x), 1e3)
+    assert (abs(found - np.exp(x)) <= precision.roundoff * roundings * np.exp(x) + precision.flushed).all()
+
+
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names an x86-64 processor")
 def test_baseline_instructions_with_bounds_checks_give_a_certified_fit(tmp_path):
     settings = {"CPU_NAME": "x86-64", "CPU_FEATURES": "+sse2", "BOUNDSCHECK": "1", "CACHE_DIR": str(tmp_path)}

@@ -19,7 +19,7 @@ from widemargin.runtime.arrays import Array
 Numbers: TypeAlias = Array | float
 
 # The error of `vectormath`'s functions, in unit roundoffs. The tests hold them to these.
-EXP_ROUNDINGS = 4.0
+EXP_ROUNDINGS = 6.0
 EXP_ROUNDINGS_PER_UNIT = 1.3  # more for each unit of the argument, from the change to base 2
 TANH_ROUNDINGS = 12.0
 EXP_FLUSHED = {32: -60.0, 64: -600.0}  # below these, exp gives zero: denormal products are slow on some processors

@@ -109,6 +109,12 @@ class Formula:
         return cls(shape, tuple(numbers))
 
     @property
+    def decays(self) -> bool:
+        """Whether it is the exponential of a negative number times a distance, as the RBF kernel's is."""
+        shapes = [("exp", ("mul", ("number", 0), (name,))) for name in (SQUARED_DISTANCE, MANHATTAN, CHI_SQUARED)]
+        return self.shape in shapes and self.numbers[0] < 0
+
+    @property
     def primitives(self) -> tuple[str, ...]:
         return primitives_of(self.shape)
 

@@ -67,7 +67,7 @@ class Pairwise:
     def _arrange(self, layout: Layout, *, direct: bool = False) -> None:
         self.layout = replace(layout, divides_by_lengths=True) if COSINE in self.formula.primitives else layout
         is_nested = not layout.sparse and layout.head > _LONGEST_PLAIN_SUM
-        self.tiling = Tiling(self.formula.shape, layout.sparse, layout.carried, direct, is_nested)
+        self.tiling = Tiling(self.formula.shape, layout.sparse, layout.carried, direct, is_nested, self.formula.decays)
         self._rows: dict[np.dtype, Rows] = {}
 
     def _assess(self, dtype: np.dtype) -> None:

@@ -72,6 +72,7 @@ class Tiling(NamedTuple):
     carried: bool = False  # sums pass through memory, from the tail and from band to band
     direct: bool = False  # subtract before squaring: slower, but free of cancellation
     nested: bool = False  # dense rows are summed as `sums.NESTING` says
+    decays: bool = False  # the formula is the exponential of a negative number times a distance
 
     @property
     def merged(self) -> bool:
@@ -124,6 +125,7 @@ class _Sweep(ABC):
     def __init__(self, sums: Sums, numbers: Buffer, partial: Buffer, weights: Field, out: Field) -> None:
         self.sums = sums
         self.numbers = numbers
+        self.decay = vectormath.Decay(numbers[0]) if sums.tiling.decays and sums.zeros.bits == 32 else None
         self.partial = partial
         self.weights: Buffer = weights
         self.out: Buffer = out
@@ -161,7 +163,10 @@ class _Sweep(ABC):
         tiling = self.sums.tiling
         if SQUARED_DISTANCE in primitives_of(tiling.shape) and not tiling.direct:
             squares = self.sums.norms(SQUARES, row, lane)
-            primitives[SQUARED_DISTANCE] = maximum(primitives[DOT].apply("fmuladd", -2.0, squares), 0.0)
+            distance = primitives[DOT].apply("fmuladd", -2.0, squares)
+            primitives[SQUARED_DISTANCE] = distance if self.decay else maximum(distance, 0.0)
+        if self.decay:
+            return self.decay(primitives[primitives_of(tiling.shape)[0]])
         if COSINE in primitives_of(tiling.shape):
             ours, theirs = (
                 inverse_length(own, vectormath, own.bits) for own in self.sums.own_norms(SQUARES, row, lane)

@@ -21,14 +21,38 @@ def _exp_parts(x: Value) -> tuple[Value, Value]:
     x = minimum(x, (_BIAS[bits] + 1) * math.log(2))
     rounded = x.apply("fmuladd", 1 / math.log(2), rounder)
     fraction = x.apply("fmuladd", 1 / math.log(2), rounder - rounded)
+    power_of_two = (rounded.reinterpreted() << _MANTISSA[bits]).reinterpreted()
+    return power_of_two, _slope(fraction, _DEGREE[bits]) * fraction
+
+
+def _slope(fraction: Value, degree: int) -> Value:
+    """``(2^fraction - 1) / fraction``, for fractions within a half of zero."""
     taylor = Polynomial([math.log(2) ** k / math.factorial(k) for k in range(1, _TAYLOR_TERMS)])
-    series = taylor.convert(kind=Chebyshev, domain=(-0.5, 0.5)).cutdeg(_DEGREE[bits])
+    series = taylor.convert(kind=Chebyshev, domain=(-0.5, 0.5)).cutdeg(degree)
     highest, *others = reversed(series.convert(kind=Polynomial).coef)
-    slope = x.like(highest)
+    slope = fraction.like(highest)
     for coefficient in others:
         slope = slope * fraction + coefficient
-    power_of_two = (rounded.reinterpreted() << _MANTISSA[bits]).reinterpreted()
-    return power_of_two, slope * fraction
+    return slope
+
+
+class Decay:
+    """``exp(rate * distance)`` in float32, for a negative rate: most of the work of a narrow RBF kernel.
+
+    It cannot overflow, so it takes a third fewer steps than `exp`. A distance may be below zero by its rounding error.
+    """
+
+    def __init__(self, rate: Value) -> None:
+        self._binary_rate = rate * (1 / math.log(2))
+        self._furthest = EXP_FLUSHED[32] / rate
+
+    def __call__(self, distance: Value) -> Value:
+        rounder = 1.5 * 2.0 ** _MANTISSA[32]  # adding it leaves the exponent in the low bits
+        distance = minimum(distance, self._furthest)
+        rounded = distance.apply("fmuladd", self._binary_rate, rounder)
+        fraction = distance.apply("fmuladd", self._binary_rate, rounder - rounded)
+        mantissa = _slope(fraction, _DEGREE[32] - 1) * fraction + 1.0
+        return (mantissa.reinterpreted() + (rounded.reinterpreted() << _MANTISSA[32])).reinterpreted()
 
 
 def exp(x: Value) -> Value:
