@@ -108,7 +108,10 @@ def draw(seed):
         if isinstance(model, wm.NuSVC):
             model.nu = min(model.nu, 0.3 if classes > 2 else 0.6)
     weights = pick(random, None, None, random.integers(3, size=len(y)) * 1.0, 10.0 ** random.uniform(-1, 1, len(y)))
-    return random, model, X, y, weights
+    storage = np.random.default_rng([seed, 2])
+    if storage.random() < 0.25 and hasattr(model, "cache_size"):
+        model.cache_size = 25  # a store then drops rows, or has only some columns
+    return random, model, X.astype(pick(storage, *[float] * 5, np.float32)), y, weights
 
 
 def check_report(model, X, y, weights):

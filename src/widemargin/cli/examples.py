@@ -16,8 +16,8 @@ from widemargin.runtime.arrays import Array, Matrix
 
 _SMALL = 150  # rows: one float64 block
 _MEDIUM = 1700  # float32 values, and predictions through the float32 screen
-_LARGE = 2600  # rounds, and conjugate gradients
-_HUGE = 6500  # pilots
+_LARGE = 3300  # rounds, a store, and conjugate gradients
+_HUGE = 12_000  # pilots, and symmetric products
 
 # An example has reached its code long before it converges.
 _FEW_PASSES = {"max_iter": 2}
@@ -40,6 +40,7 @@ _DENSE = Form(8)
 _HALF_EMPTY = Form(64, density=0.5)  # such as images
 _HALF_EMPTY_CSR = _HALF_EMPTY._replace(is_sparse=True)
 _WIDE = Form(256)
+_VERY_WIDE = Form(1100)  # its sums are carried from band to band
 _TEXT = Form(6000, density=0.005, is_sparse=True)
 _USUAL_FORMS = [
     form._replace(dtype=dtype)
@@ -116,7 +117,8 @@ def large() -> list[Example]:
     """What it may need after that."""
     return [
         Example("SVC", {}, rows=_HUGE),
-        Example("SVR", {}, rows=_LARGE),
+        Example("SVR", {}, _WIDE, _LARGE),
+        Example("SVC", {}, _WIDE, _MEDIUM, classes=10),
         Example("LogisticRegression", {}, _TEXT, _MEDIUM),
         Example("LinearSVC", {}, _TEXT, _MEDIUM),
         Example("SVC", {}, _TEXT, _LARGE),
@@ -129,15 +131,16 @@ def _kernel_examples() -> Iterator[Example]:
     kernels.append({"kernel": "poly", "degree": 2})
     cases = list(itertools.product(_USUAL_FORMS, kernels))
     cases += itertools.product(_UNSCALED_FORMS, [{"kernel": name, "gamma": 0.1} for name in ("rbf", "laplacian")])
+    cases += [(_VERY_WIDE, {"kernel": name}) for name in ("rbf", "linear", "cosine")]
     for form, kernel in cases:
         limited = kernel | _FEW_STEPS
         yield Example("SVC", limited, form, classes=3)
-        yield Example("SVC", limited, form, _LARGE)
-        if form.columns != _WIDE.columns:  # these would be slow, and their code is that of narrow rows
-            yield Example("SVC", limited | {"probability": True}, form, _MEDIUM, classes=10)
-            if not form.spike:
-                yield Example("SVC", limited | {"cache_size": 1}, form, _LARGE)
-            yield Example("KernelRidge", kernel | _FEW_PASSES, form, _LARGE)
+        yield Example("SVC", limited | {"probability": True}, form, _MEDIUM, classes=10)
+        yield Example("SVC", limited | {"cache_size": 4}, form, _LARGE)
+        if form.dtype == "float64":  # float32 rows share the rest of the code
+            yield Example("SVC", limited, form, _LARGE)
+            rows = _LARGE if form.columns >= _WIDE.columns or form.spike else _HUGE
+            yield Example("KernelRidge", kernel | _FEW_PASSES, form, rows if kernel["kernel"] != "sigmoid" else _MEDIUM)
             if kernel["kernel"] != "sigmoid":  # it needs a positive definite kernel
                 yield Example("KernelLogisticRegression", kernel | _FEW_PASSES, form, _LARGE)
 

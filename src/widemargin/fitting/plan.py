@@ -31,7 +31,7 @@ from widemargin.solvers.ridge.dual import RidgeMethod
 
 # ---- Kernel values
 
-_COSTLY_SECONDS = 6e-10  # for a value, as on any machine: above this, storing it is faster than computing it again
+_COSTLY_SECONDS = 1e-9  # for a value, as on any machine: above this, storing it is faster than computing it again
 _STORE_SHARE = 0.92  # of the budget; the rest is for the working set's own block
 _USUAL_SUPPORT = 0.5  # of the rows, where no pilot says better: so it is on embeddings
 _ROWS_PER_SUPPORT_VECTOR = 1.3  # that a store needs, as some rows that are tried end without a coefficient

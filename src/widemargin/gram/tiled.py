@@ -26,7 +26,8 @@ class TiledGram(Gram):
         self.dtype = dtype
         self.size = len(pairwise.chosen)
         self.seconds_per_value = pairwise.seconds_per_value(dtype)
-        self.can_check = dtype == FLOAT32
+        # An inverted index is scalar code, so float32 would save less of its time than the check costs.
+        self.can_check = dtype == FLOAT32 and not pairwise.layout.tail
         self.lane_multiple = max(PADDING, pairwise.tiling.strip_width(dtype.itemsize))
 
     @property
