@@ -150,7 +150,7 @@ def _compare(workload, folder, chosen):
     return results
 
 
-def linear(folder, chosen=tuple(OURS)):
+def linear(folder, chosen=("hinge", "squared_hinge")):
     results, tables = {}, []
     for workload in workloads.LINEAR:
         results[workload.title] = isolated(_compare, workload, folder, chosen)
@@ -175,7 +175,6 @@ def linear(folder, chosen=tuple(OURS)):
 
 
 def logistic(folder):
-    """The last table of `linear` alone."""
     return linear(folder, ("logistic",))
 
 

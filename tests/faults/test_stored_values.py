@@ -64,6 +64,7 @@ def assert_is_optimal(model, X, y):
 @pytest.fixture
 def always_stored(monkeypatch):
     monkeypatch.setattr(plan, "_ROUGH_BLOCK_SECONDS", 0)
+    monkeypatch.setattr(plan, "_EXACT_BLOCK_SECONDS", 0)
     monkeypatch.setattr(plan, "_COSTLY_SECONDS", 0)
     monkeypatch.setattr(plan, "_FEWEST_ROWS_FOR_PILOTS", 1000)
     monkeypatch.setattr(plan, "_SMALLEST_PILOT", 100)

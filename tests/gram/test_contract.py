@@ -172,7 +172,7 @@ def test_the_square_of_two_classes_is_put_together_from_their_blocks(name, gap, 
         assert_allclose(out, expected, atol=1e-4 if rough else 1e-11)
 
 
-@pytest.mark.parametrize("name", DATA)
+@pytest.mark.parametrize("name", [name for name in DATA if name not in ("wide", "sparse with an offset")])
 def test_compiled_code_recomputes_a_product_in_float64(name):
     gram, matrix = form_of(name, rough=True)
     random = np.random.default_rng(1)

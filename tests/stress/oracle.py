@@ -66,6 +66,7 @@ def is_linear(model):
 
 def scores_of(model, X):
     """Return ``[row, score]``, and how far any float64 evaluation may be from each."""
+    X = X.astype(float)
     if is_linear(model):
         planes = np.atleast_2d(dense(model.coef_)).T
         return X @ planes + model.intercept_, 16 * EPS * (abs(X) @ abs(planes) + abs(model.intercept_))
@@ -233,5 +234,5 @@ def judge(model, X, y, weights, scores, noise):
     weights = np.ones(len(y)) if weights is None else weights
     weights = weights * class_weights(model, y, weights)
     if hasattr(model, "n_support_"):
-        return judge_svm(model, X, y, weights, scores, noise)
+        return judge_svm(model, X.astype(float), y, weights, scores, noise)
     return judge_primal(model, y, weights, scores, noise)

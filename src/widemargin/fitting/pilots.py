@@ -89,15 +89,20 @@ def solve_after_pilots(gram: Gram, problem: Problem, control: Control) -> Point:
         except OutOfTimeError:
             return Point(plain_start(problem).beta, None, "max_time", spent)
         spent = spent.then(Effort(kernel_values=(larger.rows - sample.rows) * found))
-        count = shape[0] if shape else None
-        if is_mostly_free:  # the pilot then says only which rows to look at: those beyond its margin, and those near it
-            guess = np.zeros(len(excess))
-            excess = np.where(np.where(excess > 0, larger.upper, larger.lower) == 0, excess, 0.0)
-        else:
-            guess = np.where(excess > 0, larger.upper, larger.lower)
-        start = start_near(larger, guess, excess, count=count)._replace(support=support)
+        start = _start_from(larger, excess, is_mostly_free, shape[0] if shape else None)._replace(support=support)
     point = solve(gram, problem, start, control.after(spent.iterations))
     return replace(point, effort=spent.then(point.effort))
+
+
+def _start_from(problem: Problem, excess: Array, is_mostly_free: bool, count: int | None) -> Start:
+    """Put each variable on the bound that the pilot's scores point to.
+
+    If few will end at a bound, the pilot says only which rows to look at: those beyond its margin, and those near it.
+    """
+    guess = np.where(excess > 0, problem.upper, problem.lower)
+    if is_mostly_free:
+        return start_near(problem, np.zeros(len(guess)), np.where(guess == 0, excess, 0.0), count=count)
+    return start_near(problem, guess, excess, count=count)
 
 
 def _expected_excess(gram: Gram, sample: Problem, pilot: Point, larger: Problem) -> Array:

@@ -44,6 +44,7 @@ _FEWEST_FETCHED_ROWS = 256  # whatever the budget: a smaller working set would c
 
 _LARGEST_BLOCK = 2048  # variables: past this SMO's state leaves the fastest cache, and shrinking starts to pay
 _BLOCK_SECONDS = 5e-4  # for all of a block's values: float32 would save less of that than its check costs
+_EXACT_BLOCK_SECONDS = 2e-3  # the same where float32 is of no use: past this, rounds compute fewer of the values
 _LARGEST_ROUGH_BLOCK = 3200  # variables, in float32: its state is half the size
 _ROUGH_BLOCK_SECONDS = 8e-3  # for all of its values: past this, a store saves more of them than its rounds cost
 _FINEST_ROUGH_TOL = 1e-4  # a block cannot turn to float64, and float32 seldom reaches a finer one
@@ -167,7 +168,7 @@ def for_loop(gram: Gram, problem: Problem, control: Control, support: int | None
     if is_block_rough:
         is_small = variables <= _LARGEST_ROUGH_BLOCK and seconds < _ROUGH_BLOCK_SECONDS
     else:
-        is_small = is_cheap or (variables <= _LARGEST_BLOCK and seconds < _ROUGH_BLOCK_SECONDS / 4)
+        is_small = is_cheap or (variables <= _LARGEST_BLOCK and seconds < _EXACT_BLOCK_SECONDS)
     if isinstance(gram, ShardedGram):
         place = Place.CLUSTER
     elif is_small and block_bytes(variables) <= budget:
@@ -255,51 +256,48 @@ def for_pairs(
     gram: Gram, firsts: Array, seconds: Array, counts: Array, control: Control, *, may_stack: bool
 ) -> PairsPlan:
     """The pairs are given by their classes, and ``counts`` are the rows of each class."""
-    budget = control.limits.budget
     sizes = counts[firsts] + counts[seconds]
-    shares = min(len(sizes), _BUDGET_SHARES)
     polish = gram.size <= _TINY_PAIRS
     form = gram.rough() if not polish and _suits_a_rough_block(gram, control.tol) else gram
-    itemsize = form.dtype.itemsize
+    is_stacked = (sizes <= _LARGEST_STACKED) & (sizes * sizes * gram.portable_seconds < _LONGEST_CHECK_SECONDS)
+    is_stacked &= may_stack and not isinstance(gram, LinearGram | ShardedGram)
+    has_blocks = bool(is_stacked.any()) and not form.can_move_square(places_for(int(sizes[is_stacked].max()), 2))
 
-    is_small = (sizes <= _LARGEST_STACKED) & (sizes * sizes * gram.portable_seconds < _LONGEST_CHECK_SECONDS)
-    is_small &= may_stack and not isinstance(gram, LinearGram | ShardedGram)
-    has_blocks = is_small.any() and not form.can_move_square(places_for(int(sizes[is_small].max()), 2))
-    kept = np.flatnonzero(np.bincount(np.append(firsts[is_small], seconds[is_small]))) if has_blocks else sizes[:0]
-    kept_bytes = itemsize * int(counts[kept] @ (counts[kept] + 2 * form.lane_multiple))
-    if kept_bytes > _KEPT_BLOCKS_SHARE * budget:
-        kept = kept[:0]
-    else:
-        budget -= kept_bytes
-    block_entries = counts[firsts] * counts[seconds] if len(kept) else sizes * sizes
-    between = itemsize * block_entries * has_blocks
-    squares = block_bytes(sizes) * itemsize // 8
-    is_small &= squares + between <= budget // 2
-    if np.count_nonzero(is_small) < 2:
-        is_small[:] = False
-        kept = kept[:0]
+    classes = np.union1d(firsts[is_stacked], seconds[is_stacked]) if has_blocks else sizes[:0]
+    kept_classes, budget = _blocks_to_keep(form, classes, counts, control.limits.budget)
+    block_entries = counts[firsts] * counts[seconds] if len(kept_classes) else sizes * sizes
+    blocks = form.dtype.itemsize * block_entries * has_blocks
+    squares = block_bytes(sizes) * form.dtype.itemsize // 8
+    is_stacked &= squares + blocks <= budget // 2  # so that two stacks can always run at once
+    if np.count_nonzero(is_stacked) < 2:
+        is_stacked[:] = False
+        kept_classes = kept_classes[:0]
+        budget = control.limits.budget
 
-    own_budget = budget // shares
+    own_budget = budget // min(len(sizes), _BUDGET_SHARES)
     alone = [
         Group(np.array([pair]), False, min(own_budget, 2 * block_bytes(int(sizes[pair]))))  # twice, for pivoting
-        for pair in sorted(np.flatnonzero(~is_small), key=lambda pair: -sizes[pair])
+        for pair in sorted(np.flatnonzero(~is_stacked), key=lambda pair: -sizes[pair])
     ]
     work = sizes * (_ROW_SECONDS + sizes * (_STEP_SECONDS + form.portable_seconds / 4))
-    is_lean = squares + between <= budget // _LEAN_SHARES
-    heavy, lean = (
-        [
-            Group(stack, True, int(squares[stack].max() + between[stack].sum()))
-            for stack in _cut(np.flatnonzero(marks), work[marks], between[marks] / (budget / _LEAN_SHARES))
-        ]
-        for marks in (is_small & ~is_lean, is_small & is_lean)
-    )
-    if sizes.max() < _FEWEST_PARALLEL_ROWS and not is_small.any():
+    lean_bytes = budget / _LEAN_SHARES
+    is_lean = squares + blocks <= lean_bytes
+    heavy = _stacks(np.flatnonzero(is_stacked & ~is_lean), work, squares, blocks, lean_bytes)
+    lean = _stacks(np.flatnonzero(is_stacked & is_lean), work, squares, blocks, lean_bytes)
+    if sizes.max() < _FEWEST_PARALLEL_ROWS and not is_stacked.any():
         waves = [(alone, 1)]
     elif len(heavy) + len(lean) <= 2 * _LEAN_SHARES:  # too few to keep the threads busy in two waves
         waves = [_wave(alone + heavy + lean, budget)]
     else:
         waves = [_wave(groups, budget) for groups in (alone + heavy, lean) if groups]
-    return PairsPlan(waves, form, bool(has_blocks), kept, own_budget, polish)
+    return PairsPlan(waves, form, has_blocks, kept_classes, own_budget, polish)
+
+
+def _blocks_to_keep(gram: Gram, classes: Array, counts: Array, budget: int) -> tuple[Array, int]:
+    """All these classes if their own blocks fit, or else none; and what that leaves of the budget."""
+    padded = counts[classes] + 2 * gram.lane_multiple
+    needed = gram.dtype.itemsize * int(counts[classes] @ padded)
+    return (classes, budget - needed) if needed <= _KEPT_BLOCKS_SHARE * budget else (classes[:0], budget)
 
 
 def _wave(groups: list[Group], budget: int) -> tuple[list[Group], int]:
@@ -307,15 +305,16 @@ def _wave(groups: list[Group], budget: int) -> tuple[list[Group], int]:
     return groups, max(2, int(np.searchsorted(largest_first, budget, side="right")))
 
 
-def _cut(pairs: Array, work: Array, memory: Array) -> list[Array]:
-    """Cut the pairs into stacks of about equal ``work``, whose ``memory`` adds up to about 1 or less."""
+def _stacks(pairs: Array, work: Array, squares: Array, blocks: Array, room: float) -> list[Group]:
+    """Cut the pairs into stacks of about equal ``work``, each of whose ``blocks`` take about ``room`` bytes at most."""
     if not len(pairs):
         return []
-    total = work.sum()
+    total = work[pairs].sum()
     count = 2 * math.ceil(total / (2 * _STACK_SECONDS)) if total > _WORTH_TWO_STACKS else 1
-    shares = np.maximum(work * (count / total), memory)
+    shares = np.maximum(work[pairs] * (count / total), blocks[pairs] / room)
     numbers = (shares.cumsum() - shares / 2).astype(np.int64)
-    return np.split(pairs, 1 + np.flatnonzero(np.diff(numbers)))
+    stacks = np.split(pairs, 1 + np.flatnonzero(np.diff(numbers)))
+    return [Group(stack, True, int(squares[stack].max() + blocks[stack].sum())) for stack in stacks]
 
 
 @dataclass(frozen=True)

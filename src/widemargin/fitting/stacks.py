@@ -32,9 +32,8 @@ class Stacker:
     has_blocks: bool
     blocks: ClassBlocks | None  # of `gram`; if None, each stack computes those that it needs
     polish: bool
-    idle: list[Workspace] = field(
-        default_factory=list
-    )  # fresh memory is slow, so each stack leaves its own to the next
+    # Fresh memory is slow, so each stack leaves its own to the next.
+    idle: list[Workspace] = field(default_factory=list)
 
     def solve(self, problems: Problems, control: Control, share: float) -> list[Solved]:
         """The problems are pairs in their own order, each with the rows of its first class and then its second's."""

@@ -16,7 +16,6 @@ from widemargin.runtime.arrays import FLOAT64, Array, aligned, round_up
 from widemargin.runtime.jit import address_of, jit
 
 _CHECKED_ROWS = 64  # at once: their panel stays in the cache, and their own square wastes little
-_INDEXED_ROWS = 256  # the same where a panel has an inverted index, which is slow to make and to look up
 _CHECKED_COLUMNS = 32  # at once: enough to reuse each strip, and few enough that their values stay in the cache
 _sweeps: dict[tuple[object, np.dtype], int] = {}
 
@@ -46,27 +45,20 @@ def fixed_source(pairwise: Pairwise, rows: Rows, chosen: Array, panel: Panel, he
 
 
 def movable_source(pairwise: Pairwise, rows: Rows, capacity: int, height: int = 1) -> RowSource:
-    """A source whose panel is empty until it is given up to ``capacity`` rows."""
+    """A source whose panel is empty until it is given up to ``capacity`` rows. The layout must have no tail."""
     dtype = rows.values.dtype
     width = pairwise.tiling.strip_width(dtype.itemsize)
     lanes = round_up(capacity, width)
-    tail_starts = tail_lanes = NO_COLUMNS
-    if pairwise.layout.sparse:
-        longest_tail = (rows.starts[1:] - rows.borders[:, -1]).max() if pairwise.layout.tail else 0
-        tail_starts = np.zeros(pairwise.layout.tail + 2, np.int32)
-        tail_lanes = np.empty(lanes * longest_tail, np.int32)
     norms = aligned(2 * lanes, dtype).reshape(2, lanes)
     one_run = np.zeros((1, 3), np.int64)
-    tail_values = np.empty(len(tail_lanes), dtype)
-    panel = Panel(aligned(lanes * rows.head, dtype), norms, one_run, tail_starts, tail_lanes, tail_values)
+    panel = Panel(aligned(lanes * rows.head, dtype), norms, one_run, NO_COLUMNS, NO_COLUMNS, rows.values[:0])
     source = fixed_source(pairwise, rows, np.empty(lanes, np.int64), panel, height)
     move = _move_sparse if pairwise.layout.sparse else _move_dense
     return source._replace(move=closure(move, (rows, source.chosen, np.arange(lanes), width, panel), NO_OFFSETS))
 
 
 def new_checker(pairwise: Pairwise, rows: Rows) -> Checker:
-    height = _INDEXED_ROWS if pairwise.layout.tail else _CHECKED_ROWS
-    source = movable_source(pairwise, rows, height, _CHECKED_COLUMNS)
+    source = movable_source(pairwise, rows, _CHECKED_ROWS, _CHECKED_COLUMNS)
     return Checker(source, aligned(_CHECKED_COLUMNS * len(source.chosen), FLOAT64).reshape(_CHECKED_COLUMNS, -1))
 
 
@@ -96,11 +88,7 @@ def _move_sparse(rows: Rows, chosen: Array, lanes: Array, width: int, panel: Pan
     count = _choose(chosen, width, panel.runs, which)
     for at in range(count * rows.head):
         panel.values[at] = 0
-    for at in range(len(panel.tail_starts)):
-        panel.tail_starts[at] = 0
     packing.pack_heads(rows, chosen[:count], lanes, width, panel)
-    packing.running_totals(panel.tail_starts)
-    packing.index_tails(rows, chosen[:count], lanes, panel)
 
 
 @staged()
