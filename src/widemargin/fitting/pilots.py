@@ -89,7 +89,7 @@ def solve_after_pilots(gram: Gram, problem: Problem, control: Control) -> Point:
         except OutOfTimeError:
             return Point(plain_start(problem).beta, None, "max_time", spent)
         spent = spent.then(Effort(kernel_values=(larger.rows - sample.rows) * found))
-        start = _start_from(larger, excess, is_mostly_free, shape[0] if shape else None)._replace(support=support)
+        start = _start_from(larger, excess, bool(is_mostly_free), shape[0] if shape else None)._replace(support=support)
     point = solve(gram, problem, start, control.after(spent.iterations))
     return replace(point, effort=spent.then(point.effort))
 
