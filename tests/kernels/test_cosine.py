@@ -1,5 +1,6 @@
 import dask.array
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
 import scipy.sparse as sp
@@ -99,3 +100,12 @@ def test_the_command_tunes_it(tmp_path):
     options = ["--target", "kind", "--kernel", "cosine", "--tune", "-o", f"{tmp_path}/m"]
     main(["train", f"{tmp_path}/a.csv", *options], standalone_mode=False)
     assert type(wm.load(tmp_path / "m").estimator.kernel_) is Cosine
+
+
+def test_onnx_runtime_gives_a_row_of_zeros_its_intercept():
+    X, y = uneven(200, 2)
+    X[5] = 0
+    model = wm.SVR(kernel="cosine").fit(X, y)
+    (found,) = onnxruntime.InferenceSession(wm.to_onnx(model).SerializeToString()).run(None, {"X": X})
+    assert_allclose(found, model.predict(X), atol=1e-12)
+    assert found[5] == pytest.approx(model.intercept_[0])

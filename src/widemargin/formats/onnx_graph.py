@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from widemargin.backends.formula import CHI_SQUARED, COSINE, DOT, MANHATTAN, evaluate
-from widemargin.backends.lengths import inverse_length, inverse_lengths
+from widemargin.backends.lengths import inverse_lengths
 from widemargin.columns.model import DataModel
 from widemargin.estimators.base import Estimator
 from widemargin.estimators.voting import VotingSVM
@@ -113,7 +113,9 @@ def _primitive(graph: Graph, name: str, X: Node, expansion: TiledExpansion, mode
     if name == DOT:
         return X @ centres.T
     if name == COSINE:
-        return (X @ centres.T) * inverse_length(graph.sum(X * X, 1, keep=True), graph) * inverse_lengths(centres)
+        # A row of zeros is kept from dividing by zero with Max, as ONNX Runtime drops the addition of a tiny number.
+        length = graph.sqrt(graph.op("Max", graph.sum(X * X, 1, keep=True), np.finfo(float).tiny))
+        return (X @ centres.T) / length * inverse_lengths(centres)
     if name not in (MANHATTAN, CHI_SQUARED) and not expansion.pairwise.tiling.direct:
         origin = expansion.pairwise.layout.origin
         if origin is not None:

@@ -257,6 +257,7 @@ def require_finite(values: Array) -> Array:
     if not np.isfinite(values).all():
         raise ValueError(
             "The kernel's values are not finite: they overflow float64, or its formula is not defined for these rows. "
-            "Scale the features, for example with StandardScaler, or lower gamma or degree."
+            "Scale the features, for example with StandardScaler, or lower gamma or degree. "
+            "The cosine needs rows that are all zeros, or of a length between 1e-140 and 1e154."
         )
     return values
