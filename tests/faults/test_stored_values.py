@@ -65,6 +65,7 @@ def assert_is_optimal(model, X, y):
 def always_stored(monkeypatch):
     monkeypatch.setattr(plan, "_ROUGH_BLOCK_SECONDS", 0)
     monkeypatch.setattr(plan, "_EXACT_BLOCK_SECONDS", 0)
+    monkeypatch.setattr(plan, "_NARROWEST_STORE", 0)
     monkeypatch.setattr(plan, "_COSTLY_SECONDS", 0)
     monkeypatch.setattr(plan, "_FEWEST_ROWS_FOR_PILOTS", 1000)
     monkeypatch.setattr(plan, "_SMALLEST_PILOT", 100)
@@ -88,6 +89,15 @@ def test_hostile_rows_on_a_store(form, cache_size):
     X = FORMS[form]()
     y = targets(wm.SVC(), X)
     assert_is_optimal(wm.SVC(C=3, cache_size=cache_size).fit(X, y), X, y)
+
+
+@pytest.mark.usefixtures("always_stored")
+@pytest.mark.parametrize("cache_size", [0.3, 0.5, 1])
+@pytest.mark.parametrize("model", [wm.SVR(), wm.SVC(kernel="linear", class_weight="balanced")], ids=repr)
+def test_a_narrow_store_where_the_worst_violators_are_on_one_side(model, cache_size):
+    X = embeddings()
+    y = np.arange(len(X)) % 3 if is_regressor(model) else np.arange(len(X)) % 40 == 0
+    assert_is_optimal(clone(model).set_params(cache_size=cache_size).fit(X, y), X, y)
 
 
 @pytest.mark.usefixtures("always_stored")

@@ -36,6 +36,7 @@ _STORE_SHARE = 0.92  # of the budget; the rest is for the working set's own bloc
 _USUAL_SUPPORT = 0.5  # of the rows, where no pilot says better: so it is on embeddings
 _ROWS_PER_SUPPORT_VECTOR = 1.3  # that a store needs, as some rows that are tried end without a coefficient
 _SMALLEST_STORE = 256  # rows: with fewer, hardly any would be used twice
+_NARROWEST_STORE = 1024  # columns: with fewer active rows, the others would have to catch up too often
 _FEWEST_ROUGH_ROWS = 1000  # below this most problems are one float64 block, so a float32 copy of the rows is a waste
 _BYTES_PER_FETCHED_ROW = 8192  # of the budget. A cluster's rounds must be large, as each costs two scheduler trips
 _FEWEST_FETCHED_ROWS = 256  # whatever the budget: a smaller working set would crawl
@@ -104,11 +105,13 @@ def fetched_rows(budget: int) -> int:
     return max(_FEWEST_FETCHED_ROWS, budget // _BYTES_PER_FETCHED_ROW)
 
 
-def multiplies_through_the_plane(X: Matrix, largest_problem: int, cost: float) -> bool:
+def multiplies_through_the_plane(X: Matrix, largest_problem: int, cost: float, control: Control) -> bool:
     """For the linear kernel: whether to use `LinearGram`, which the primal start and `Beginning.PLANE` need."""
     may_have_large_columns = not largest_entry(X) * max(cost, 1.0) ** 0.5 < _TOO_LARGE  # an infinite cost always may
-    fewest_rows = _FEWEST_PRIMAL_ROWS if sp.issparse(X) else max(_FEWEST_PRIMAL_ROWS, _ROWS_PER_FEATURE * X.shape[1])
-    return largest_problem >= fewest_rows or may_have_large_columns
+    is_wide = not sp.issparse(X) and largest_problem < _ROWS_PER_FEATURE * X.shape[1]
+    has_room = block_bytes(largest_problem) // 2 <= control.limits.budget  # for all the values, in float32
+    is_dual_faster = is_wide and has_room and control.tol >= _FINEST_ROUGH_TOL
+    return (largest_problem >= _FEWEST_PRIMAL_ROWS and not is_dual_faster) or may_have_large_columns
 
 
 class Place(Enum):
@@ -148,7 +151,8 @@ def store_shape(gram: Gram, budget: int, support: int | None = None, rows: int |
     if width >= rows or rows * rows // 2 <= budget // fast.dtype.itemsize:  # symmetry then makes a dropped row cheap
         width = rows
     height = min(width, values // width)
-    return (width, height) if height >= min(rows, _SMALLEST_STORE) else None
+    is_useful = height >= min(rows, _SMALLEST_STORE) and width >= min(rows, _NARROWEST_STORE)
+    return (width, height) if is_useful else None
 
 
 def _suits_a_rough_block(gram: Gram, tol: float) -> bool:

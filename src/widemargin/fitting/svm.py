@@ -66,7 +66,7 @@ class _Bound:
     offsets: Array | None = None
 
 
-def _bind(rows: TrainingRows, distinct: Distinct, recipe: Recipe, largest_problem: int, budget: int) -> _Bound:
+def _bind(rows: TrainingRows, distinct: Distinct, recipe: Recipe, largest_problem: int, control: Control) -> _Bound:
     kernel = recipe.kernel(rows, distinct)
     columns = offsets = None
     if is_linear(kernel):
@@ -76,10 +76,15 @@ def _bind(rows: TrainingRows, distinct: Distinct, recipe: Recipe, largest_proble
         if offsets is not None:
             rows = rows.shifted(offsets)
     X = rows.plain_features(kernel)
-    if X is not None and plan.multiplies_through_the_plane(X, largest_problem, recipe.cost * distinct.weights.max()):
+    if X is not None and plan.multiplies_through_the_plane(
+        X, largest_problem, recipe.cost * distinct.weights.max(), control
+    ):
         return _Bound(kernel, LinearGram(X[distinct.rows]), columns, offsets)
     gram = rows.gram(
-        kernel, distinct.rows, rough_first=plan.starts_in_float32(len(distinct.rows), largest_problem), budget=budget
+        kernel,
+        distinct.rows,
+        rough_first=plan.starts_in_float32(len(distinct.rows), largest_problem),
+        budget=control.limits.budget,
     )
     return _Bound(kernel, gram, columns, offsets)
 
@@ -117,7 +122,7 @@ def fit_one_score(
     """Regression or novelty detection. ``warm`` has a coefficient for each row, as a column."""
     distinct = recipe.distinct(rows, targets, weights)
     count = len(distinct.rows)
-    bound = _bind(rows, distinct, recipe, count, control.limits.budget)
+    bound = _bind(rows, distinct, recipe, count, control)
     by_row = np.arange(count), targets[distinct.rows], distinct.weights
     start = None if warm is None else distinct.gather(warm[:, 0])
     solved = solve_alone(
@@ -148,7 +153,7 @@ def fit_classes(
     distinct = recipe.distinct(rows, labels.codes, labels.counted_weights)
     codes = labels.codes[distinct.rows]
     largest_pair = int(np.sort(np.bincount(codes))[-2:].sum())
-    bound = _bind(rows, distinct, recipe, largest_pair, control.limits.budget)
+    bound = _bind(rows, distinct, recipe, largest_pair, control)
     has_pairs = len(labels.classes) > 2
     task = Classification(
         recipe.formulate,

@@ -190,6 +190,8 @@ class LocalScores(Record):
         largest_whole, size = self._sizes(len(everything))
         is_whole = self._block is not None or len(everything) <= min(largest_whole, capacity)
         self._chosen = everything if is_whole else self._violators(self._chosen, min(size, capacity))
+        if not len(self._chosen):
+            return Round(0, 0.0)
         chosen = smo.arranged(problem, self._chosen)
         layout = chosen.layout
 

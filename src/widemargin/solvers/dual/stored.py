@@ -86,12 +86,20 @@ class StoredScores(LocalScores):
             kept.store = None
         elif store:
             if len(kept.active) > store.width:
-                slacks = selection.slacks(self.problem, self.beta, kept.scores)
-                self._keep(selection.least(slacks[kept.active], store.width))
-                self.survey()
+                self._keep_the_nearest(store.width)
             store.focus(kept.active)
         if self._steps_left_in_place <= 0:
             super()._shrink()
+
+    def _keep_the_nearest(self, count: int) -> None:
+        kept = self.kept
+        problem = self.problem
+        slacks = selection.slacks(problem, self.beta, kept.scores)
+        # A step needs a violator from each side, and all the worst may be on one.
+        both_sides = self._violators(kept.active[:0], int((1 - _MOST_FREE) * count))
+        slacks[both_sides % problem.rows] = -np.inf
+        self._keep(selection.least(slacks[kept.active], count))
+        self.survey()
 
     def _room(self) -> int:
         store = self.kept.store
