@@ -8,6 +8,7 @@ import time
 import warnings
 from dataclasses import dataclass, field, replace
 
+import joblib
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
@@ -28,6 +29,7 @@ FORMS = {
     "CSR": sp.csr_matrix,
 }
 UNLISTED = {"svmguide3": "", "mushrooms": "", "anomaly_mammography": "", "cpusmall": "real"}
+_WORTH_THREADS = 1000  # rows: scikit-learn's search of fewer is faster on one core
 _PATIENCE = 4  # the peer is stopped once it has taken this many times as long
 
 
@@ -121,7 +123,8 @@ def _timings(case, X, y, *, ours):
     model = getattr(home, case.estimator)(**case.parameters)
     if case.search:
         home = widemargin if ours else importlib.import_module("sklearn.model_selection")
-        model = home.GridSearchCV(model, {"C": [0.1, 1, 10], "gamma": [0.01, 0.1]})
+        cores = -1 if ours or case.rows >= _WORTH_THREADS else 1
+        model = home.GridSearchCV(model, {"C": [0.1, 1, 10], "gamma": [0.01, 0.1]}, n_jobs=cores)
     many, one = X[:2000], X[:1]
     for call in (lambda: model.fit(X, y), lambda: model.predict(many), lambda: model.predict(one)):
         started = time.perf_counter()
@@ -133,8 +136,9 @@ def _timings(case, X, y, *, ours):
 def _send_timings(pipe, *arguments):
     warnings.simplefilter("ignore")
     pipe.send("ready")
-    for value in _timings(*arguments, ours=False):
-        pipe.send(value)
+    with joblib.parallel_config("threading"):  # LIBSVM frees the GIL, and processes would take seconds to start
+        for value in _timings(*arguments, ours=False):
+            pipe.send(value)
 
 
 def _peer_timings(case, X, y, ours):

@@ -224,7 +224,7 @@ def test_a_search_over_a_step_that_limits_threads_leaves_the_process_as_it_was()
 def test_stacked_pairs_beside_pairs_on_stored_values():
     random = np.random.default_rng(0)
     y = np.repeat(np.arange(4), [4100, 60, 60, 60])
-    X = random.normal(size=(len(y), 100)) + y[:, None] / 4
+    X = random.normal(size=(len(y), 130)) + y[:, None] / 4
     model = SVC(probability=True, random_state=0).fit(X, y)
     assert "stored" in model.fit_report_.plan
     assert "stacked" in model.fit_report_.plan

@@ -8,6 +8,7 @@ from sklearn.base import clone, is_regressor
 import widemargin as wm
 from tests.problems import counts, rbf
 from widemargin.fitting import plan
+from widemargin.gram.store import Store
 from widemargin.solvers.dual import stored
 
 ROWS = 1300
@@ -74,11 +75,13 @@ def always_stored(monkeypatch):
 @pytest.mark.usefixtures("always_stored")
 @pytest.mark.parametrize("cache_size", [200, 3.5, 1.5], ids=["all rows", "rows are dropped", "few columns"])
 @pytest.mark.parametrize("model", MODELS, ids=repr)
-def test_every_formulation_on_a_store(model, cache_size):
+def test_every_formulation_on_a_store(model, cache_size, monkeypatch):
+    stores = []
+    monkeypatch.setattr(stored, "Store", lambda *shape: stores.append(shape) or Store(*shape))
     X = embeddings()
     y = targets(model, X)
     model = clone(model).set_params(cache_size=cache_size).fit(X, y)
-    assert "stored" in model.fit_report_.plan
+    assert len(stores) > 0
     assert_is_optimal(model, X, y)
 
 

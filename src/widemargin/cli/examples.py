@@ -22,7 +22,7 @@ _HUGE = 12_000  # pilots, and symmetric products
 # An example has reached its code long before it converges.
 _FEW_PASSES = {"max_iter": 2}
 _FEW_STEPS = {"max_iter": 3000}
-_STEPS_TO_PIVOT = {"max_iter": 100_000}
+_STEPS_TO_PIVOT = {"max_iter": 500_000}
 
 
 class Form(NamedTuple):
@@ -180,8 +180,9 @@ def _option_examples() -> Iterator[Example]:
     for form in (_DENSE, _DENSE._replace(dtype="float32")):
         yield Example("SVC", {}, form, _HUGE)
         yield Example("NuSVC", {}, form, _HUGE)
+        yield Example("SVC", {"cache_size": 16}, form._replace(columns=_WIDE.columns), _LARGE)  # a narrow store
         for rows in (_SMALL, _LARGE):
-            yield Example("SVC", {"C": 1e5, "kernel": "poly"} | _STEPS_TO_PIVOT, form, rows)
+            yield Example("SVC", {"C": 1e4, "kernel": "poly", "coef0": 1} | _STEPS_TO_PIVOT, form, rows)
             yield Example("SVC", {"kernel": "precomputed"}, form, rows)
             yield Example("SVC", {"kernel": "precomputed", "probability": True}, form, rows, classes=5)
             yield Example("SVR", {"kernel": "linear"}, form, rows)

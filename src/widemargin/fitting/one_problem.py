@@ -37,14 +37,18 @@ def solve_problem(
     is_warm = warm is not None and bool(warm.any())
     beginning = plan.for_beginning(gram, formulation, budget, is_warm=is_warm, may_scale=may_scale)
     loop = plan.for_loop(gram, problem, control)
-    route = ", then ".join(filter(None, [beginning.value, str(loop)]))
+
+    def route_to(point: Point) -> str:
+        return ", then ".join(filter(None, [beginning.value, loop.describe(is_stored=point.store is not None)]))
+
     if beginning is Beginning.PLANE:
         assert isinstance(gram, LinearGram)
 
         def solve_first(scaled: LinearGram, part: Control) -> Point:
             return solve_problem(scaled, formulation, None, part, share, may_scale=False)[0]
 
-        return solve_with_plane(gram, problem, control, solve_first), route
+        point = solve_with_plane(gram, problem, control, solve_first)
+        return point, route_to(point)
 
     if beginning is Beginning.PRIMAL:
         assert isinstance(gram, LinearGram)
@@ -58,8 +62,8 @@ def solve_problem(
     else:
         point = solve(gram, problem, plain_start(problem), control)
     if point.is_cut_short and (point.scores is None or loop.place is not plan.Place.BLOCK):
-        return salvaged(gram, problem, point, control, share), f"{route}, cut short"
-    return point, route
+        return salvaged(gram, problem, point, control, share), f"{route_to(point)}, cut short"
+    return point, route_to(point)
 
 
 def solve_more_strictly(gram: Gram, formulation: Formulation, point: Point, control: Control) -> Point:

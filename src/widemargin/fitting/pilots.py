@@ -77,8 +77,9 @@ def solve_after_pilots(gram: Gram, problem: Problem, control: Control) -> Point:
         found = int(np.count_nonzero(sample.by_row(pilot.beta)))
         is_mostly_free = np.count_nonzero(pilot.beta[~sample.is_free(pilot.beta)]) < plan.FEWEST_BOUNDED * sample.rows
         support = plan.expected_support(found, sample.rows, problem.rows)
-        is_of_no_use = plan.stores_whole_rows(gram, budget, support)
-        if is_of_no_use or pilot.status == "degenerate" or (is_mostly_free and not plan.store_shape(gram, budget)):
+        has_store = plan.store_shape(gram, budget, support) is not None
+        is_of_no_use = plan.stores_whole_rows(gram, budget, support) or (is_mostly_free and not has_store)
+        if is_of_no_use or pilot.status == "degenerate":
             start = plain_start(problem)._replace(support=support)
             break
         support = plan.expected_support(found, sample.rows, larger.rows)

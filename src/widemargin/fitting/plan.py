@@ -36,7 +36,7 @@ _STORE_SHARE = 0.92  # of the budget; the rest is for the working set's own bloc
 _USUAL_SUPPORT = 0.5  # of the rows, where no pilot says better: so it is on embeddings
 _ROWS_PER_SUPPORT_VECTOR = 1.3  # that a store needs, as some rows that are tried end without a coefficient
 _SMALLEST_STORE = 256  # rows: with fewer, hardly any would be used twice
-_NARROWEST_STORE = 1024  # columns: with fewer active rows, the others would have to catch up too often
+_NARROWEST_STORE = 0.8  # columns for each support vector: with fewer, the other rows would catch up too often to gain
 _FEWEST_ROUGH_ROWS = 1000  # below this most problems are one float64 block, so a float32 copy of the rows is a waste
 _BYTES_PER_FETCHED_ROW = 8192  # of the budget. A cluster's rounds must be large, as each costs two scheduler trips
 _FEWEST_FETCHED_ROWS = 256  # whatever the budget: a smaller working set would crawl
@@ -129,10 +129,10 @@ class LoopPlan:
     polish: bool
     is_block_rough: bool
 
-    def __str__(self) -> str:
+    def describe(self, *, is_stored: bool) -> str:
         if self.place is Place.BLOCK:
             return f"one {'float32' if self.is_block_rough else 'float64'} block"
-        values = " on stored kernel values" if self.rounds.store_shape else ""
+        values = " on stored kernel values" if is_stored else ""
         return f"{self.place.value}{values} in {'float32, checked in float64' if self.rounds.in_float32 else 'float64'}"
 
 
@@ -146,12 +146,12 @@ def store_shape(gram: Gram, budget: int, support: int | None = None, rows: int |
     if fast.portable_seconds <= _COSTLY_SECONDS or isinstance(gram, ShardedGram):
         return None
     values = int(_STORE_SHARE * budget) // fast.dtype.itemsize
-    height = _ROWS_PER_SUPPORT_VECTOR * (_USUAL_SUPPORT * rows if support is None else max(support, 1))
-    width = max(math.isqrt(values), int(values / height))
+    expected = _USUAL_SUPPORT * rows if support is None else max(support, 1)
+    width = max(math.isqrt(values), int(values / (_ROWS_PER_SUPPORT_VECTOR * expected)))
     if width >= rows or rows * rows // 2 <= budget // fast.dtype.itemsize:  # symmetry then makes a dropped row cheap
         width = rows
     height = min(width, values // width)
-    is_useful = height >= min(rows, _SMALLEST_STORE) and width >= min(rows, _NARROWEST_STORE)
+    is_useful = height >= min(rows, _SMALLEST_STORE) and width >= min(rows, _NARROWEST_STORE * expected)
     return (width, height) if is_useful else None
 
 
