@@ -96,7 +96,8 @@ def cases(folder):
         yield replace(base, form="float32 embeddings", rows=2000)
         if name in CLASSIFIERS:
             yield from (replace(base, classes=classes) for classes in (3, 5, 30, 200))
-            yield replace(base, form="embeddings", rows=1500, classes=24)
+            if name != "NuSVC":  # its default nu is infeasible for classes this unequal
+                yield replace(base, form="embeddings", rows=1500, classes=24)
             yield replace(base, noise=0.6)
         if name in ("SVC", "SVR", "LinearSVC", "LinearSVR", "LogisticRegression"):
             yield from (replace(base, parameters={"C": C}) for C in (1e-3, 1e2, 1e6))
