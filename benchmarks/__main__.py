@@ -63,7 +63,7 @@ def main():
         print(f"\n## {name}{'' if arguments.data else ' (generated stand-ins)'}\n\n{text}", flush=True)
         if arguments.write:
             marked = re.compile(f"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
-            arguments.write.write_text(marked.sub(f"\n{text}\n\n", arguments.write.read_text()))
+            arguments.write.write_text(marked.sub(f"\n{text}\n\n", arguments.write.read_text(), count=1))
     if arguments.write:
         chart.draw(arguments.write)
 

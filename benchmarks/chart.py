@@ -10,7 +10,7 @@ PANELS = {
     "two_classes": "Two classes, dense",
     "family": "The rest of the family",
     "wide": "Wide rows",
-    "small": "Small problems, and many classes",
+    "small": "Small, and many classes",
 }
 
 
@@ -25,9 +25,10 @@ def draw(page):
     figure, panels = plt.subplots(2, 2, figsize=(11, 6.4), layout="constrained", sharex=True)
     for ax, (section, title) in zip(panels.flat, PANELS.items(), strict=True):
         names, ratios = _ratios(page.read_text(), section)
-        ax.bar_label(ax.barh(names, [ratio - 1 for ratio in ratios], 0.7, left=1, color=COLOURS[0]), ratios, padding=3)
+        bars = ax.barh(names, [ratio - 1 for ratio in ratios], 0.7, left=1, color=COLOURS[0])
+        ax.bar_label(bars, [f"{ratio:g}" for ratio in ratios], padding=3)
         ax.axvline(1, color="black", linewidth=0.8)
-        ax.set(title=title, xscale="log", xlim=(0.5, 60))
+        ax.set(title=title, xscale="log", xlim=(0.25, 60))
         ax.xaxis.set_major_formatter("{x:g}")
         ax.invert_yaxis()
     figure.supxlabel("times faster to fit than the fastest peer")
