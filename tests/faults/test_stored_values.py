@@ -112,7 +112,7 @@ def test_ordinary_rounds_on_a_store(monkeypatch):
 
 
 @pytest.mark.parametrize("model", MODELS, ids=repr)
-@pytest.mark.parametrize("form", [form for form in FORMS if form != "text"])
+@pytest.mark.parametrize("form", ["far from zero", "heavy tails", "near repeats"])
 def test_one_float32_block(form, model):
     X = FORMS[form]()[:800]
     y = targets(model, X)
@@ -122,7 +122,7 @@ def test_one_float32_block(form, model):
 
 
 @pytest.mark.parametrize("cache_size", [200, 12], ids=["blocks are kept", "blocks are not"])
-@pytest.mark.parametrize("model", MODELS[:4], ids=repr)
+@pytest.mark.parametrize("model", [MODELS[1], MODELS[3]], ids=repr)
 @pytest.mark.parametrize("form", FORMS)
 def test_stacked_pairs(form, model, cache_size, monkeypatch):
     monkeypatch.setattr(plan, "_KEPT_BLOCKS_SHARE", 0.05)

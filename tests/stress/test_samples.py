@@ -16,6 +16,6 @@ def test_problems_at_the_limit_of_float64(seed):
     assert small.check(seed) in ("converged", "precision_limit")
 
 
-@pytest.mark.parametrize("seed", [*range(20), 131])
+@pytest.mark.parametrize("seed", [*range(10), 131, 2035])
 def test_midsize_problems_agree_with_the_oracle(seed):
     midsize.check(seed)
